@@ -1,0 +1,121 @@
+"""What is measured, and along which routes."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+HANDSHAKE = "2025-11-25"
+STATELESS = "2026-07-28"
+PATHS = ("direct", "nginx", "counterfoil")
+
+
+class Route(Enum):
+    DIRECT = "direct"
+    NGINX = "nginx"
+    GATEWAY = "counterfoil"
+    READ_ONLY = "counterfoil, read_only tool"
+    OTHER = "counterfoil, other tool"
+    DISK = "disk"
+
+    @property
+    def path(self) -> str:
+        return self.value.partition(",")[0]
+
+    @property
+    def tool(self) -> str:
+        return "write" if self is Route.OTHER else "echo"
+
+
+class Transport(Enum):
+    HTTP = "HTTP"
+    STDIO = "stdio"
+
+
+@dataclass(frozen=True)
+class Calls:
+    callers: int
+    text_bytes: int = 256
+    protocol: str = HANDSHAKE
+    client: Transport = Transport.HTTP
+    upstream: Transport = Transport.HTTP
+
+
+@dataclass(frozen=True)
+class Listing:
+    tools: int
+    servers: int
+
+
+@dataclass(frozen=True)
+class OneShot:
+    """The whole of one `counterfoil call`: starting, starting a stdio server, calling and exiting."""
+
+
+@dataclass(frozen=True)
+class Flush:
+    """The least that a durable receipt can cost on this disk."""
+
+
+@dataclass(frozen=True)
+class Load:
+    name: str
+    title: str
+    work: Calls | Listing | OneShot | Flush
+    routes: tuple[Route, ...]
+
+
+@dataclass(frozen=True)
+class Trial:
+    load: Load
+    route: Route
+
+
+# Only Counterfoil tells the two tools apart, so the others are measured with one.
+EVERY_ROUTE = (Route.DIRECT, Route.NGINX, Route.READ_ONLY, Route.OTHER)
+
+HTTP_32 = Load("http-32", f"HTTP to HTTP, 32 callers, {HANDSHAKE}", Calls(32), EVERY_ROUTE)
+HTTP_32_STATELESS = Load(
+    "http-32-stateless", f"HTTP to HTTP, 32 callers, {STATELESS}", Calls(32, protocol=STATELESS), EVERY_ROUTE
+)
+HTTP_1 = Load("http-1", "HTTP to HTTP, 1 caller", Calls(1), EVERY_ROUTE)
+HTTP_1MB = Load(
+    "http-1mb",
+    "HTTP to HTTP, 1 caller, 1 MB",
+    Calls(1, text_bytes=1_000_000),
+    (Route.DIRECT, Route.NGINX, Route.READ_ONLY),
+)
+HTTP_STDIO_32 = Load(
+    "http-stdio-32", "HTTP to stdio, 32 callers", Calls(32, upstream=Transport.STDIO), (Route.READ_ONLY,)
+)
+STDIO_32 = Load(
+    "stdio-32",
+    "stdio to stdio, 32 in flight",
+    Calls(32, client=Transport.STDIO, upstream=Transport.STDIO),
+    (Route.DIRECT, Route.READ_ONLY),
+)
+STDIO_1 = Load(
+    "stdio-1",
+    "stdio to stdio, 1 in flight",
+    Calls(1, client=Transport.STDIO, upstream=Transport.STDIO),
+    (Route.DIRECT, Route.READ_ONLY),
+)
+LIST = Load(
+    "list",
+    "Warm list of 5,000 tools",
+    Listing(tools=5000, servers=50),
+    (Route.DIRECT, Route.NGINX, Route.GATEWAY),
+)
+ONE_SHOT = Load("one-shot", "One-shot `counterfoil call`", OneShot(), (Route.READ_ONLY,))
+FLUSH = Load("flush", "Bare write and `fdatasync`", Flush(), (Route.DISK,))
+
+LOADS = (
+    HTTP_32,
+    HTTP_32_STATELESS,
+    HTTP_1,
+    FLUSH,
+    HTTP_1MB,
+    HTTP_STDIO_32,
+    STDIO_32,
+    STDIO_1,
+    LIST,
+    ONE_SHOT,
+)
