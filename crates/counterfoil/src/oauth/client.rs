@@ -89,14 +89,11 @@ impl Client {
         form: &[(&str, &str)],
         settings: &Settings,
     ) -> RequestBuilder {
-        let mut form = form.to_vec();
-        // Needless beside Basic, but servers made with the Python SDK look for it here.
-        form.push(("client_id", &self.id));
+        let id = ("client_id", self.id.as_str());
         match (self.secret(settings), settings.client_auth.unwrap_or(self.auth)) {
-            (None, _) => request.form(&form),
+            (None, _) => request.form(&[form, &[id]].concat()),
             (Some(secret), ClientAuth::ClientSecretPost) => {
-                form.push(("client_secret", secret));
-                request.form(&form)
+                request.form(&[form, &[id, ("client_secret", secret)]].concat())
             }
             (Some(secret), ClientAuth::ClientSecretBasic) => request
                 .basic_auth(
