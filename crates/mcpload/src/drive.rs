@@ -107,8 +107,7 @@ pub async fn run(options: Options) -> Result<()> {
 /// Runs a phase with one worker per session, and returns each call's latency or error.
 async fn perform(phase: Phase, sessions: &mut Vec<Session>) -> Result<Vec<Result<Duration>>> {
     let phase = Arc::new(phase);
-    let workers: Vec<_> =
-        sessions.drain(..).map(|session| tokio::spawn(work(phase.clone(), session))).collect();
+    let workers: Vec<_> = sessions.drain(..).map(|session| tokio::spawn(work(phase.clone(), session))).collect();
     let mut all = Vec::new();
     for worker in workers {
         let (session, outcomes) = worker.await?;

@@ -92,9 +92,7 @@ impl Endpoint {
                 status => Err(format!("the server ended with {status}").into()),
             },
             // Dropping the child kills it.
-            Err(_) => {
-                Err(format!("the server was still running {EXIT_GRACE:?} after its input closed").into())
-            }
+            Err(_) => Err(format!("the server was still running {EXIT_GRACE:?} after its input closed").into()),
         }
     }
 }

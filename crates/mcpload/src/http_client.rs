@@ -77,12 +77,7 @@ impl HttpClient {
         }
     }
 
-    async fn exchange(
-        &mut self,
-        method: Method,
-        headers: HeaderMap,
-        body: Vec<u8>,
-    ) -> Result<Response<Bytes>> {
+    async fn exchange(&mut self, method: Method, headers: HeaderMap, body: Vec<u8>) -> Result<Response<Bytes>> {
         // Held outside `self` meanwhile, so that a failed or abandoned exchange drops it.
         let mut connection = match self.connection.take() {
             Some(connection) => connection,

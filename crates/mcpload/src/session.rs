@@ -35,8 +35,7 @@ pub struct Listing {
 impl Session {
     pub async fn initialize(&mut self) -> Result<()> {
         if !self.stateless {
-            let params =
-                json!({"protocolVersion": SESSIONFUL, "capabilities": {}, "clientInfo": implementation()});
+            let params = json!({"protocolVersion": SESSIONFUL, "capabilities": {}, "clientInfo": implementation()});
             self.request("initialize", params).await?;
             self.send(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).await?;
         }
@@ -72,13 +71,10 @@ impl Session {
 
     /// Calls a tool and checks that its result holds the text it was given.
     pub async fn call(&mut self, tool: &str, text: &str) -> Result<()> {
-        let (result, _) =
-            self.request("tools/call", json!({"name": tool, "arguments": {"text": text}})).await?;
+        let (result, _) = self.request("tools/call", json!({"name": tool, "arguments": {"text": text}})).await?;
         let content = result.get("content").and_then(Value::as_array).into_iter().flatten();
         let mut texts = content.filter_map(|item| item["text"].as_str());
-        if result.get("isError") == Some(&Value::Bool(true))
-            || !texts.any(|got| got == text || got.contains(text))
-        {
+        if result.get("isError") == Some(&Value::Bool(true)) || !texts.any(|got| got == text || got.contains(text)) {
             return Err(format!("wrong result: {:.300}", result.to_string()).into());
         }
         Ok(())
@@ -104,8 +100,7 @@ impl Session {
         }
         let id = Value::from(NEXT_ID.fetch_add(1, Ordering::Relaxed));
         // `json!` would copy the parameters, which may be megabytes.
-        let fields =
-            [("jsonrpc", "2.0".into()), ("id", id.clone()), ("method", method.into()), ("params", params)];
+        let fields = [("jsonrpc", "2.0".into()), ("id", id.clone()), ("method", method.into()), ("params", params)];
         let request = Map::from_iter(fields.map(|(name, value)| (name.to_owned(), value)));
         let Received { mut message, at } = self.send(&request.into()).await?;
         if message.get("id") == Some(&id)

@@ -1,0 +1,111 @@
+//! A JSON object whose members can be changed while the others stay as written.
+
+use std::borrow::Cow;
+
+use super::{Json, scan};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Object {
+    members: Vec<(Json, Json)>,
+}
+
+impl Object {
+    pub(super) fn from_members(members: Vec<(Json, Json)>) -> Self {
+        Self { members }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Cow<'_, str>, &Json)> {
+        self.members.iter().map(|(key, value)| (scan::key_name(key.text()), value))
+    }
+
+    /// Of keys that repeat, the last counts, as in JavaScript and Python.
+    pub fn get(&self, key: &str) -> Option<&Json> {
+        self.members.iter().rfind(|(name, _)| is_named(name, key)).map(|(_, value)| value)
+    }
+
+    pub fn str(&self, key: &str) -> Option<Cow<'_, str>> {
+        self.get(key)?.as_str()
+    }
+
+    /// The object under this key, or an empty one.
+    pub fn object(&self, key: &str) -> Object {
+        self.get(key).and_then(Json::as_object).unwrap_or_default()
+    }
+
+    pub fn set(&mut self, key: &str, value: impl Into<Json>) {
+        let (value, mut found) = (value.into(), false);
+        for (_, old) in self.members.iter_mut().filter(|(name, _)| is_named(name, key)) {
+            (*old, found) = (value.clone(), true);
+        }
+        if !found {
+            self.members.push((key.into(), value));
+        }
+    }
+
+    pub fn set_default(&mut self, key: &str, value: impl Into<Json>) {
+        if self.get(key).is_none() {
+            self.members.push((key.into(), value.into()));
+        }
+    }
+
+    pub fn with(mut self, key: &str, value: impl Into<Json>) -> Self {
+        self.set(key, value);
+        self
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<Json> {
+        self.members.extract_if(.., |(name, _)| is_named(name, key)).last().map(|(_, value)| value)
+    }
+
+    /// Changes the object under this key. It is made if missing, and dropped if the change empties it.
+    pub fn edit<T>(&mut self, key: &str, change: impl FnOnce(&mut Object) -> T) -> T {
+        let mut inner = self.object(key);
+        let was_empty = inner.is_empty();
+        let outcome = change(&mut inner);
+        if !inner.is_empty() {
+            self.set(key, inner);
+        } else if !was_empty {
+            self.remove(key);
+        }
+        outcome
+    }
+
+    pub fn encoded_len(&self) -> usize {
+        2 + self.members.iter().map(|(key, value)| key.text().len() + value.text().len() + 2).sum::<usize>()
+    }
+
+    pub fn write(&self, out: &mut String) {
+        out.push('{');
+        for (index, (key, value)) in self.members.iter().enumerate() {
+            out.extend([if index == 0 { "" } else { "," }, key.text(), ":", value.text()]);
+        }
+        out.push('}');
+    }
+
+    pub fn to_json(&self) -> Json {
+        let mut text = String::with_capacity(self.encoded_len());
+        self.write(&mut text);
+        Json(text.into())
+    }
+}
+
+fn is_named(key: &Json, name: &str) -> bool {
+    // Escapes only ever make a key longer than its name.
+    key.text().len() >= name.len() + 2 && scan::key_name(key.text()) == name
+}
+
+impl From<Object> for Json {
+    fn from(object: Object) -> Self {
+        object.to_json()
+    }
+}
+
+impl<K: AsRef<str>> FromIterator<(K, Json)> for Object {
+    fn from_iter<I: IntoIterator<Item = (K, Json)>>(members: I) -> Self {
+        Self { members: members.into_iter().map(|(key, value)| (key.as_ref().into(), value)).collect() }
+    }
+}

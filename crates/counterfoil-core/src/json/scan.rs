@@ -1,0 +1,54 @@
+//! Finds the boundaries of values in text that is already known to be valid JSON.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+/// The tokens of the text: brackets, commas, colons, and whole strings, numbers and literals.
+pub fn tokens(text: &str) -> impl Iterator<Item = (u8, Range<usize>)> {
+    let (bytes, mut at) = (text.as_bytes(), 0);
+    std::iter::from_fn(move || {
+        let rest = bytes.get(at..)?.trim_ascii_start();
+        let (start, first) = (bytes.len() - rest.len(), *rest.first()?);
+        let length = match first {
+            b'{' | b'}' | b'[' | b']' | b',' | b':' => 1,
+            b'"' => string_length(rest),
+            _ => rest.iter().take_while(|byte| !matches!(byte, b',' | b'}' | b']' | ..=b' ')).count(),
+        };
+        at = start + length;
+        Some((first, start..at))
+    })
+}
+
+fn string_length(bytes: &[u8]) -> usize {
+    let escaped = |quote| bytes.iter().take(quote).rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
+    memchr::memchr_iter(b'"', bytes).skip(1).find(|quote| !escaped(*quote)).map_or(bytes.len(), |end| end + 1)
+}
+
+/// The elements of an array, or the keys and values of an object by turns.
+pub fn children(text: &str) -> impl Iterator<Item = &str> {
+    let mut tokens = tokens(text).skip(1);
+    std::iter::from_fn(move || {
+        let (first, mut span) = tokens.find(|(first, _)| !matches!(first, b',' | b':' | b'}' | b']'))?;
+        let mut depth = usize::from(matches!(first, b'{' | b'['));
+        while depth > 0 {
+            let (first, token) = tokens.next()?;
+            match first {
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => depth -= 1,
+                _ => {}
+            }
+            span.end = token.end;
+        }
+        text.get(span)
+    })
+}
+
+pub fn unquote(text: &str) -> Option<Cow<'_, str>> {
+    let inner = text.strip_prefix('"')?.strip_suffix('"')?;
+    if inner.contains('\\') { serde_json::from_str::<String>(text).ok().map(Cow::Owned) } else { Some(inner.into()) }
+}
+
+/// A key with half a surrogate pair has no decoded form, so it goes by its spelling.
+pub fn key_name(text: &str) -> Cow<'_, str> {
+    unquote(text).unwrap_or(text.into())
+}

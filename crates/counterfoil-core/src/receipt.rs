@@ -1,0 +1,164 @@
+//! What the log holds: a receipt for each call, and a record of each erasure.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::digest::Digest;
+use crate::json::Json;
+use crate::jws::{self, Document, JwsError};
+use crate::rules::Decision;
+
+/// What is known of a call before it is sent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Intent {
+    pub id: Uuid,
+    pub time: Timestamp,
+    pub agent: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<Uuid>,
+    /// Absent for the commonest, `tools/call`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// Absent for a resource, whose URI is an argument so that it can be erased.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    pub arguments: Digest,
+    /// The digest of the readable arguments, where they are not the whole arguments.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept: Option<Digest>,
+    pub rules: Digest,
+    pub decision: Decision,
+    /// Names rules and arguments, never their values, since it cannot be erased.
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    #[serde(flatten)]
+    pub intent: Intent,
+    pub outcome: Outcome,
+    /// The digest of the result or error as it was delivered; absent if nothing was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<Digest>,
+    /// Absent if the gateway died during the call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration_us: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Ok,
+    Error,
+    Cancelled,
+    Timeout,
+    /// The call may or may not have run.
+    Unknown,
+    NotRun,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// The readable part of a call. It is stored beside the log, where it can be erased.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Payload {
+    pub salt: Salt,
+    pub arguments: Json,
+}
+
+impl Payload {
+    pub fn belongs_to(&self, intent: &Intent) -> bool {
+        self.salt.digest_arguments(&self.arguments) == intent.kept.unwrap_or(intent.arguments)
+    }
+}
+
+/// Keeps guessable arguments from being read out of their digest. Arguments and result use
+/// half each, so that one can be disclosed without the other.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Salt(pub [u8; 32]);
+
+impl Salt {
+    pub fn of_arguments(&self) -> &[u8] {
+        &self.0[..16]
+    }
+
+    pub fn of_result(&self) -> &[u8] {
+        &self.0[16..]
+    }
+
+    pub fn digest_arguments(&self, arguments: &Json) -> Digest {
+        Digest::of(&[self.of_arguments(), arguments.text().as_bytes()])
+    }
+
+    pub fn digest_result(&self, result: &Json) -> Digest {
+        Digest::of(&[self.of_result(), result.text().as_bytes()])
+    }
+}
+
+/// Says which earlier payloads were erased, so that any other that is missing is known to be tampering.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Erasure {
+    pub id: Uuid,
+    pub time: Timestamp,
+    pub agent: String,
+    pub erased: Erased,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Erased {
+    All,
+    Before(Timestamp),
+    Receipt(Uuid),
+}
+
+impl Erased {
+    pub fn covers(&self, id: Uuid, time: Timestamp) -> bool {
+        match self {
+            Self::All => true,
+            Self::Before(limit) => time < *limit,
+            Self::Receipt(only) => id == *only,
+        }
+    }
+}
+
+impl Document for Receipt {
+    const TYPE: &'static str = "counterfoil-receipt";
+}
+
+impl Document for Erasure {
+    const TYPE: &'static str = "counterfoil-erasure";
+}
+
+/// The content of one leaf of the log.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Entry {
+    Receipt(Box<Receipt>),
+    Erasure(Erasure),
+}
+
+impl Entry {
+    pub fn read_unverified(signed: &str) -> Result<Self, JwsError> {
+        match jws::read_unverified(signed) {
+            Err(JwsError::WrongType) => jws::read_unverified(signed).map(Self::Erasure),
+            other => other.map(|receipt| Self::Receipt(Box::new(receipt))),
+        }
+    }
+
+    pub fn id(&self) -> Uuid {
+        match self {
+            Self::Receipt(receipt) => receipt.intent.id,
+            Self::Erasure(erasure) => erasure.id,
+        }
+    }
+}

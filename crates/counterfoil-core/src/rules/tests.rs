@@ -1,0 +1,169 @@
+use std::path::PathBuf;
+
+use proptest::prelude::*;
+
+use super::Decision::{Allow, Ask, Deny};
+use super::Verdict::{No, Unclear, Yes};
+use super::*;
+use crate::json::json;
+
+/// A file system with one link, from `/notes/out` to `/etc`.
+struct OneLink;
+
+impl Paths for OneLink {
+    fn readings(&self, path: &str) -> Option<Readings> {
+        let resolved = vec![PathBuf::from(path.replacen("/notes/out", "/etc", 1))];
+        path.starts_with('/').then(|| Readings { written: path.into(), resolved })
+    }
+}
+
+fn rules(default: Decision, each: &[&str]) -> Rules {
+    let parse = |rule: &&str| toml::from_str(&rule.replace("; ", "\n")).unwrap();
+    Rules::compile(default, each.iter().map(parse).collect(), &OneLink).unwrap()
+}
+
+fn tool(name: &str) -> Subject<'_> {
+    Subject::new(Kind::Tool, name)
+}
+
+/// Finds the verdict from outside: by whether the constraint allows, and whether it denies.
+fn verdict(name: &str, constraint: &str, arguments: &str) -> Verdict {
+    let matches = |decision: Decision| {
+        let rules = rules(Ask, &[&format!("args = {{ '{name}' = {{ {constraint} }} }}; decision = '{decision}'")]);
+        rules.decide("me", &tool("t"), &json(arguments), &OneLink).unwrap().decision == decision
+    };
+    match (matches(Allow), matches(Deny)) {
+        (true, true) => Yes,
+        (false, true) => Unclear,
+        (false, false) => No,
+        (true, false) => panic!("{constraint} allows {arguments} but would not deny it"),
+    }
+}
+
+#[test]
+fn each_check_fails_closed() {
+    let cases: &[(&str, &[(&str, Verdict)])] = &[
+        ("equals = 'main'", &[(r#""m\u0061in""#, Yes), (r#""Main""#, No), ("1", Unclear), ("null", Unclear)]),
+        ("equals = 5", &[("5.0", Yes), ("6", No), (r#""5""#, Unclear)]),
+        ("equals = 9007199254740992", &[("9007199254740992", Yes), ("9007199254740993", Unclear)]),
+        ("equals = true", &[("true", Yes), ("false", No), ("1", Unclear)]),
+        ("one_of = ['a', 'b']", &[(r#""b""#, Yes), (r#""c""#, No), (r#"["a","b"]"#, Yes), (r#"["a","c"]"#, Unclear)]),
+        ("one_of = ['a']", &[("[]", No), (r#""[\"a\"]""#, Unclear), (r#"{"a":1}"#, Unclear)]),
+        ("min = 1, max = 100", &[("1e2", Yes), ("101", No), ("0.5", No), ("100.00000000000000000001", Unclear)]),
+        ("max_length = 2", &[(r#""日本""#, Yes), (r#""abc""#, No), ("12", Unclear), (r#""\ud800""#, Unclear)]),
+        ("glob = '*.env'", &[(r#""/a/b.env""#, Yes), (r#""b.txt""#, No), (r#""/a/b.env/.""#, Unclear)]),
+        ("glob = '/a/*'", &[(r#""/a/b""#, Yes), (r#""/a/b/c""#, Unclear), (r#""//a/b""#, Unclear), (r#""/b""#, No)]),
+        ("glob = '/a/**'", &[(r#""/a/b/c""#, Yes), (r#""/a/../etc""#, Unclear)]),
+        ("regex = 'ls|pwd'", &[(r#""ls""#, Yes), (r#""rm x; ls""#, Unclear), (r#""rm""#, No)]),
+        ("regex = '^git '", &[(r#""git log""#, Yes), (r#""x\ngit log""#, No)]),
+        ("under = '/notes'", &[(r#""/notes/a""#, Yes), (r#""/notes2/a""#, No), (r#""a""#, Unclear)]),
+        ("under = ['/x', '/notes']", &[(r#""/notes""#, Yes), (r#""/notes/out/passwd""#, Unclear)]),
+        ("under = '/etc'", &[(r#""/notes/out/passwd""#, Yes)]),
+        ("host = 'example.com'", &[(r#""https://EXAMPLE.com.:8/x?y@z""#, Yes), (r#""https://example.com.test""#, No)]),
+        ("host = 'example.com'", &[(r#""https://example.com\\@b.test""#, Unclear), (r#""example.com/x""#, Unclear)]),
+        ("host = '*.example.com'", &[(r#""http://a.example.com""#, Yes), (r#""http://badexample.com""#, No)]),
+        ("host = '127.0.0.1'", &[(r#""http://0x7f.1/""#, Yes), (r#""http://[::ffff:127.0.0.1]/""#, Yes)]),
+    ];
+    for (constraint, values) in cases {
+        for (value, expected) in *values {
+            assert_eq!(verdict("x", constraint, &format!(r#"{{"x":{value}}}"#)), *expected, "{constraint} on {value}");
+        }
+        assert_eq!(verdict("x", constraint, "{}"), No, "{constraint} on a missing argument");
+    }
+}
+
+#[test]
+fn dotted_names_reach_into_objects_and_lists() {
+    for (arguments, expected) in [
+        (r#"{"a":{"b":1}}"#, Yes),
+        (r#"{"a.b":1}"#, Yes),
+        (r#"{"a":[{"b":1},{"b":1}]}"#, Yes),
+        (r#"{"a":[{"b":1},{}]}"#, Unclear),
+        (r#"{"a":{"b":2},"a.b":1}"#, Unclear),
+        (r#"{"a":"{\"b\":1}"}"#, Unclear),
+        (r#"{"a":{"c":1}}"#, No),
+    ] {
+        assert_eq!(verdict("a.b", "equals = 1", arguments), expected, "{arguments}");
+    }
+}
+
+#[test]
+fn a_constrained_key_in_another_case_refuses_the_call() {
+    let rules = rules(Ask, &["decision = 'allow'", "args.path.under = '/etc'; decision = 'deny'"]);
+    let ruling = rules.decide("me", &tool("t"), &json(r#"{"Path":"/etc/passwd"}"#), &OneLink);
+    assert_eq!(ruling, Err(Ambiguity::CaseVariant { found: "Path".into(), meant: "path".into() }));
+}
+
+#[test]
+fn a_uri_cannot_be_respelled_past_a_rule() {
+    let allow = "resources = 'file:///docs/*'; decision = 'allow'";
+    let rules = rules(Ask, &[allow, "resources = 'file:///docs/secret*'; decision = 'deny'"]);
+    let decide = |uri| rules.decide("me", &Subject::new(Kind::Resource, uri), &json("{}"), &OneLink).unwrap().decision;
+    assert_eq!([decide("file:///docs/a%20b"), decide("file:///other")], [Allow, Ask]);
+    for uri in ["file:///docs/%73ecret", "file:///docs//secret", "file:///docs/%2e%2e/etc", "FILE:///docs/secret"] {
+        assert_eq!(decide(uri), Deny, "{uri}");
+    }
+    assert_eq!(rules.best_case("me", &Subject::template("file:///{path}")), Allow);
+    assert_eq!(rules.best_case("me", &Subject::template("db://{table}")), Ask);
+}
+
+#[test]
+fn a_refusal_says_what_would_be_allowed() {
+    let rules = rules(
+        Deny,
+        &[
+            "tools = 'read'; args.path.under = '/notes'; decision = 'allow'",
+            "name = 'keys'; args.path.glob = '*.key'; decision = 'deny'",
+        ],
+    );
+    let ruling = rules.decide("me", &tool("read"), &json(r#"{"path":"/notes/a.key"}"#), &OneLink);
+    assert_eq!(ruling, Ok(Ruling { decision: Deny, reason: "rule \"keys\"".into() }));
+    assert_eq!(
+        rules.advice("me", &tool("read")),
+        "It is allowed when `path` is an absolute path under /notes, \
+         except when `path` is text that matches the glob *.key."
+    );
+    assert_eq!(
+        rules.advice("me", &tool("write")),
+        "No arguments would allow this tool. Other rules allow tools that match: read."
+    );
+}
+
+#[test]
+fn rules_that_name_nothing_draw_warnings() {
+    let rules = rules(
+        Ask,
+        &[
+            "tools = ['f__raed', 'f__read', 'late__*']; decision = 'deny'",
+            "tools = 'f__*'; args.pth.max = 1; decision = 'deny'",
+        ],
+    );
+    let tools = [("f__read", json(r#"{"properties":{"path":{}}}"#))];
+    assert_eq!(
+        rules.warnings(&tools, |glob| glob.starts_with("late__")),
+        [
+            "rule 1: `f__raed` matches no known tool (did you mean `f__read`?)",
+            "rule 2: no tool that it names has an argument `pth` (did you mean `path`?)"
+        ]
+    );
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn order_does_not_matter_and_no_call_beats_the_best_case(
+        texts in prop::collection::vec(
+            "(agents = '(me|you)'; )?(tools = '(a|b|\\*)'; )?(args\\.n\\.max = [0-3]; )?decision = '(allow|ask|deny)'",
+            0..6,
+        ),
+        arguments in r#"\{("n":([0-4]|null|\[1,4\]))?\}"#,
+    ) {
+        let mut texts: Vec<&str> = texts.iter().map(String::as_str).collect();
+        let decide = |texts: &[&str]| rules(Deny, texts).decide("me", &tool("a"), &json(&arguments), &OneLink).unwrap().decision;
+        let decision = decide(&texts);
+        prop_assert!(decision >= rules(Deny, &texts).best_case("me", &tool("a")));
+        texts.reverse();
+        prop_assert_eq!(decide(&texts), decision);
+    }
+}
