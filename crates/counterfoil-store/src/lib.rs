@@ -1,0 +1,71 @@
+//! Durable storage for the log, in one SQLite file that several processes may share.
+//!
+//! [`Store`] writes and [`Reader`] reads. Opening a store always recovers it: calls that a dead
+//! process left open get receipts, and the log is checked against the checkpoint kept beside it.
+
+mod checkpoint_file;
+mod commit;
+mod database;
+mod liveness;
+mod reader;
+mod schema;
+mod store;
+
+use std::io;
+use std::sync::Arc;
+
+use counterfoil_core::log::Flaw;
+
+pub use commit::Queued;
+pub use reader::{Reader, Row};
+pub use store::{Durability, MissingCheckpoint, Store};
+
+pub const DATABASE_FILE: &str = "store.db";
+pub const CHECKPOINT_FILE: &str = "checkpoint";
+
+/// Cloneable, since every call in a batch shares the batch's fate.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the store failed: {0}")]
+    Database(Arc<rusqlite::Error>),
+    #[error("the store's files cannot be used: {0}")]
+    Files(Arc<io::Error>),
+    #[error("the disk failed to flush, so nothing more will be stored: {0}")]
+    Flush(Arc<io::Error>),
+    #[error("the store is busy: another process has held its lock for too long")]
+    Busy,
+    #[error("the store is closed")]
+    Closed,
+    #[error("the store has format {0}, from a newer Counterfoil")]
+    Newer(u32),
+    #[error("the log fails its check: {0}")]
+    Flawed(Arc<Flaw>),
+    #[error(
+        "the log has entries but its checkpoint file is gone, so a rollback cannot be ruled out; \
+         restore the file, or run `counterfoil log checkpoint --accept` to trust the log as it is"
+    )]
+    NoCheckpoint,
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Database(error.into())
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::Files(error.into())
+    }
+}
+
+impl From<Flaw> for Error {
+    fn from(flaw: Flaw) -> Self {
+        Self::Flawed(flaw.into())
+    }
+}
+
+#[cfg(test)]
+mod tests;

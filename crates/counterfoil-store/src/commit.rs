@@ -1,0 +1,159 @@
+//! Group commit: whatever queued during one flush shares the next, and nothing waits on a timer.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::{oneshot, watch};
+
+use crate::database::{Database, Turn, Write};
+use crate::{Durability, Error, MissingCheckpoint, Result};
+
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
+const RECOVERY_INTERVAL: Duration = Duration::from_secs(10);
+
+struct Job {
+    write: Write,
+    durability: Durability,
+    done: oneshot::Sender<Result<()>>,
+}
+
+#[derive(Default)]
+struct Queue {
+    jobs: Vec<Job>,
+    is_closed: bool,
+}
+
+pub struct Committer {
+    queue: Mutex<Queue>,
+    wake: Condvar,
+    pub database: Mutex<Database>,
+    /// Set once the store can no longer be trusted with anything.
+    pub fatal: watch::Sender<Option<Error>>,
+}
+
+/// A queued write. It is committed whether or not anyone waits for it.
+pub struct Queued<'a> {
+    done: oneshot::Receiver<Result<()>>,
+    /// The first write of a batch sees to it that the batch is committed.
+    leader: Option<WakeOnDrop<'a>>,
+}
+
+struct WakeOnDrop<'a>(&'a Committer);
+
+impl Drop for WakeOnDrop<'_> {
+    fn drop(&mut self) {
+        if !self.0.queue.lock().jobs.is_empty() {
+            self.0.wake.notify_one();
+        }
+    }
+}
+
+impl Queued<'_> {
+    /// `is_alone` says that no other call is open, so that blocking this thread would delay nobody.
+    pub async fn wait(self, is_alone: impl FnOnce() -> bool) -> Result<()> {
+        if let Some(leader) = self.leader {
+            // Lets calls that are ready to run join the batch.
+            tokio::task::yield_now().await;
+            if is_alone() {
+                // Going to the writer's thread and back costs as much as a fast flush.
+                leader.0.commit_here();
+            }
+        }
+        self.done.await.unwrap_or(Err(Error::Closed))
+    }
+}
+
+impl Committer {
+    pub fn new(database: Database) -> Self {
+        Self {
+            queue: Mutex::default(),
+            wake: Condvar::new(),
+            database: database.into(),
+            fatal: watch::Sender::new(None),
+        }
+    }
+
+    pub fn enqueue(&self, write: Write, durability: Durability) -> Queued<'_> {
+        let (sender, done) = oneshot::channel();
+        let mut queue = self.queue.lock();
+        let leader = queue.jobs.is_empty().then(|| WakeOnDrop(self));
+        if !queue.is_closed {
+            queue.jobs.push(Job { write, durability, done: sender });
+        }
+        drop(queue);
+        Queued { done, leader }
+    }
+
+    pub fn close(&self) {
+        self.queue.lock().is_closed = true;
+        self.wake.notify_one();
+    }
+
+    /// The writer's thread. It ends when the queue is closed and empty.
+    pub fn run(&self) {
+        let (mut next_checkpoint, mut next_recovery) = (Instant::now(), Instant::now() + RECOVERY_INTERVAL);
+        loop {
+            let mut queue = self.queue.lock();
+            self.wake.wait_while_until(&mut queue, |queue| queue.jobs.is_empty() && !queue.is_closed, next_checkpoint);
+            let (has_jobs, is_closed) = (!queue.jobs.is_empty(), queue.is_closed);
+            drop(queue);
+
+            let mut database = self.database.lock();
+            if has_jobs {
+                let turn = database.turn();
+                self.commit(&mut database, turn);
+            }
+            let now = Instant::now();
+            if is_closed || now >= next_checkpoint {
+                next_checkpoint = now + CHECKPOINT_INTERVAL;
+                if database.has_unsigned_entries() {
+                    self.maintain(&mut database, |database, turn| database.checkpoint(turn, MissingCheckpoint::Refuse));
+                }
+            }
+            if is_closed {
+                return;
+            }
+            if now >= next_recovery {
+                next_recovery = now + RECOVERY_INTERVAL;
+                self.maintain(&mut database, Database::recover);
+            }
+        }
+    }
+
+    fn commit_here(&self) {
+        if let Some(mut database) = self.database.try_lock()
+            && let Some(turn) = database.try_turn()
+        {
+            self.commit(&mut database, Ok(turn));
+        }
+    }
+
+    fn commit(&self, database: &mut Database, turn: Result<Turn>) {
+        let mut jobs = std::mem::take(&mut self.queue.lock().jobs);
+        let mut outcome = turn.and_then(|turn| database.write(&turn, jobs.iter().map(|job| &job.write)));
+        for job in jobs.extract_if(.., |job| job.durability == Durability::Written) {
+            let _ = job.done.send(outcome.clone());
+        }
+        if !jobs.is_empty() {
+            outcome = outcome.and_then(|()| database.flush());
+        }
+        for job in jobs {
+            let _ = job.done.send(outcome.clone());
+        }
+        self.note_if_fatal(&outcome);
+    }
+
+    fn maintain(&self, database: &mut Database, chore: impl FnOnce(&mut Database, &Turn) -> Result<()>) {
+        let outcome = database.turn().and_then(|turn| chore(database, &turn));
+        if let Err(error) = &outcome {
+            tracing::warn!("{error}");
+        }
+        self.note_if_fatal(&outcome);
+    }
+
+    fn note_if_fatal(&self, outcome: &Result<()>) {
+        if let Err(error @ (Error::Flush(_) | Error::Flawed(_) | Error::NoCheckpoint)) = outcome {
+            self.fatal.send_replace(Some(error.clone()));
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The tables, and the queries that both the writer and readers need.
+
+use std::path::Path;
+use std::time::Duration;
+
+use counterfoil_core::digest::Digest;
+use counterfoil_core::log::Flaw;
+use counterfoil_core::log::merkle::{Frontier, Node};
+use rusqlite::{Connection, OpenFlags, OptionalExtension};
+
+use crate::{DATABASE_FILE, Error, Result};
+
+/// The longest that anything waits for a lock that another process holds.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Each entry takes the store from the format of its index to the next.
+const MIGRATIONS: &[&str] = &["
+    -- Calls that may have been sent, and have no receipt yet.
+    CREATE TABLE intents (
+        id        BLOB PRIMARY KEY,
+        owner     TEXT NOT NULL,  -- names the liveness lock of the process that is making the call
+        intent    TEXT NOT NULL,
+        salt      BLOB NOT NULL,
+        arguments TEXT NOT NULL
+    ) STRICT, WITHOUT ROWID;
+
+    CREATE TABLE receipts (
+        idx       INTEGER PRIMARY KEY,  -- the leaf's place in the tree
+        id        BLOB NOT NULL,
+        entry     TEXT NOT NULL,        -- the leaf: a JWS, as it was signed
+        hashes    BLOB NOT NULL,        -- of the subtrees that this leaf completes, its own first
+        salt      BLOB,                 -- null once erased
+        arguments TEXT
+    ) STRICT;
+    CREATE INDEX receipts_by_id ON receipts (id);
+"];
+
+pub fn connect(folder: &Path) -> Result<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = Connection::open_with_flags(folder.join(DATABASE_FILE), flags)?;
+    connection.busy_timeout(PATIENCE)?;
+    match format(&connection)? {
+        newer if newer as usize > MIGRATIONS.len() => Err(Error::Newer(newer)),
+        _ => Ok(connection),
+    }
+}
+
+pub fn migrate(connection: &Connection) -> Result<()> {
+    // SQLite syncs around its own checkpoints. Commits are synced by us, when one needs it.
+    connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
+    for (next, script) in (1..).zip(MIGRATIONS).skip(format(connection)? as usize) {
+        connection.execute_batch(&format!("BEGIN IMMEDIATE; {script} PRAGMA user_version = {next}; COMMIT"))?;
+    }
+    Ok(())
+}
+
+fn format(connection: &Connection) -> Result<u32> {
+    Ok(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)
+}
+
+pub fn size(connection: &Connection) -> Result<u64> {
+    let mut query = connection.prepare_cached("SELECT coalesce(max(idx) + 1, 0) FROM receipts")?;
+    Ok(query.query_one([], |row| row.get(0))?)
+}
+
+pub fn stored_hash(connection: &Connection, node: Node) -> Result<Digest> {
+    let mut query = connection.prepare_cached("SELECT substr(hashes, ?, 32) FROM receipts WHERE idx = ?")?;
+    let hash = query.query_one((node.level * 32 + 1, node.last_leaf()), |row| row.get(0)).optional()?;
+    Ok(Digest(hash.ok_or(Flaw::Missing(node.last_leaf()))?))
+}
+
+/// Grows a tree to `size` from the stored hashes.
+pub fn extend(connection: &Connection, tree: &mut Frontier, size: u64) -> Result<()> {
+    tree.extend_to(size, |node| stored_hash(connection, node))
+}

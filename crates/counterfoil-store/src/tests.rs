@@ -1,0 +1,174 @@
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use counterfoil_core::digest::Digest;
+use counterfoil_core::json::Json;
+use counterfoil_core::keys::SigningKey;
+use counterfoil_core::log::{Checkpoint, Flaw};
+use counterfoil_core::receipt::{Entry, Erased, Erasure, Intent, Outcome, Payload, Receipt, Salt};
+use counterfoil_core::rules::Decision;
+use jiff::Timestamp;
+use tempfile::{TempDir, tempdir};
+use uuid::Uuid;
+
+use super::*;
+
+fn key() -> Arc<SigningKey> {
+    SigningKey::from_seed([7; 32]).unwrap().into()
+}
+
+fn open(folder: &Path) -> Result<Store> {
+    Store::open(folder, key(), MissingCheckpoint::Refuse)
+}
+
+fn call(number: u8) -> (Intent, Payload) {
+    let payload = Payload { salt: Salt([number; 32]), arguments: Json::from(format!("secret-{number}").as_str()) };
+    let intent = Intent {
+        id: Uuid::from_u128(number.into()),
+        time: Timestamp::constant(number.into(), 0),
+        agent: "me".into(),
+        token: None,
+        method: None,
+        tool: Some("echo".into()),
+        server: None,
+        arguments: payload.salt.digest_arguments(&payload.arguments),
+        kept: None,
+        rules: Digest([0; 32]),
+        decision: Decision::Allow,
+        reason: "rule 1".into(),
+    };
+    (intent, payload)
+}
+
+async fn begin(store: &Store, number: u8) -> Result<()> {
+    let (intent, payload) = call(number);
+    store.begin_call(&intent, payload, Durability::Flushed).wait(|| number.is_multiple_of(2)).await
+}
+
+async fn finish(store: &Store, number: u8) -> Result<()> {
+    let (intent, payload) = call(number);
+    let receipt = Receipt { intent, outcome: Outcome::Ok, result: None, duration_us: Some(1) };
+    store.finish_call(&receipt, payload).wait(|| number.is_multiple_of(2)).await
+}
+
+async fn log_of(size: u8) -> TempDir {
+    let folder = tempdir().unwrap();
+    let store = open(folder.path()).unwrap();
+    for number in 0..size {
+        begin(&store, number).await.unwrap();
+        finish(&store, number).await.unwrap();
+    }
+    folder
+}
+
+fn verify(folder: &Path) -> Result<Checkpoint> {
+    Reader::open(folder)?.verify(key().public(), None)
+}
+
+fn outcomes(folder: &Path) -> Vec<(u128, Outcome)> {
+    let reader = Reader::open(folder).unwrap();
+    let outcome = |row: Result<Row>| match row.unwrap().entry().unwrap() {
+        Entry::Receipt(receipt) => (receipt.intent.id.as_u128(), receipt.outcome),
+        Entry::Erasure(_) => panic!("an erasure"),
+    };
+    reader.scan(0..reader.size().unwrap()).map(outcome).collect()
+}
+
+fn tamper(folder: &Path, sql: &str) {
+    rusqlite::Connection::open(folder.join(DATABASE_FILE)).unwrap().execute_batch(sql).unwrap();
+}
+
+#[tokio::test]
+async fn writers_share_one_log_and_every_entry_can_be_proved() {
+    let folder = tempdir().unwrap();
+    let stores = Arc::new([open(folder.path()).unwrap(), open(folder.path()).unwrap()]);
+    let mut calls = tokio::task::JoinSet::new();
+    for number in 0..100 {
+        let stores = stores.clone();
+        calls.spawn(async move {
+            let store = &stores[usize::from(number / 3 % 2)];
+            begin(store, number).await.and(finish(store, number).await).unwrap();
+        });
+    }
+    calls.join_all().await;
+    drop(stores);
+    assert_eq!(verify(folder.path()).unwrap().size, 100);
+    let reader = Reader::open(folder.path()).unwrap();
+    for id in (0..100).map(Uuid::from_u128) {
+        let proof = reader.prove(&reader.find(id).unwrap().unwrap(), key().public()).unwrap().to_string();
+        let saved: counterfoil_core::log::Proof = proof.replace('\n', "\r\n").parse().unwrap();
+        assert_eq!(saved.verify(key().public()).unwrap().id(), id);
+    }
+}
+
+#[tokio::test]
+async fn recovery_closes_the_calls_of_the_dead_and_leaves_those_of_the_living() {
+    let folder = tempdir().unwrap();
+    let (living, dying) = (open(folder.path()).unwrap(), open(folder.path()).unwrap());
+    begin(&living, 1).await.and(begin(&dying, 2).await).unwrap();
+    drop(dying);
+    drop(open(folder.path()).unwrap());
+    assert_eq!(outcomes(folder.path()), [(2, Outcome::Unknown)]);
+    finish(&living, 1).await.unwrap();
+    drop(living);
+    drop(open(folder.path()).unwrap());
+    assert_eq!(outcomes(folder.path()), [(2, Outcome::Unknown), (1, Outcome::Ok)]);
+    verify(folder.path()).unwrap();
+}
+
+#[tokio::test]
+async fn a_failed_commit_leaves_no_trace_and_the_next_succeeds() {
+    let folder = log_of(3).await;
+    let store = open(folder.path()).unwrap();
+    tamper(folder.path(), "CREATE TRIGGER full AFTER INSERT ON receipts BEGIN SELECT raise(ABORT, 'disk full'); END");
+    assert!(finish(&store, 3).await.unwrap_err().to_string().contains("disk full"));
+    tamper(folder.path(), "DROP TRIGGER full");
+    finish(&store, 4).await.unwrap();
+    drop(store);
+    assert_eq!(verify(folder.path()).unwrap().size, 4);
+}
+
+#[tokio::test]
+async fn tampering_is_named() {
+    let swap = "UPDATE receipts SET idx = -idx WHERE idx IN (1, 2); UPDATE receipts SET idx = 3 + idx WHERE idx < 0";
+    let edit = "UPDATE receipts SET entry = replace(entry, '.eyJ', '.eyK') WHERE idx = 2";
+    for (sql, flaw) in [
+        (edit, Flaw::BadEntry { index: 2, cause: counterfoil_core::jws::JwsError::BadSignature }),
+        ("DELETE FROM receipts WHERE idx = 2", Flaw::Missing(2)),
+        (swap, Flaw::Misplaced(1)),
+        ("UPDATE receipts SET arguments = 'other' WHERE idx = 3", Flaw::ChangedPayload(3)),
+        ("UPDATE receipts SET arguments = NULL WHERE idx = 3", Flaw::MissingPayload(3)),
+        ("DELETE FROM receipts WHERE idx > 2", Flaw::Cut { found: 3, signed: 5 }),
+    ] {
+        let folder = log_of(5).await;
+        tamper(folder.path(), sql);
+        assert!(matches!(verify(folder.path()), Err(Error::Flawed(found)) if *found == flaw), "{sql}");
+    }
+}
+
+#[tokio::test]
+async fn a_store_that_may_have_been_rolled_back_does_not_open() {
+    let folder = log_of(5).await;
+    tamper(folder.path(), "DELETE FROM receipts WHERE idx = 4");
+    assert!(matches!(open(folder.path()), Err(Error::Flawed(_))));
+    fs::remove_file(folder.path().join(CHECKPOINT_FILE)).unwrap();
+    assert!(matches!(open(folder.path()), Err(Error::NoCheckpoint)));
+    drop(Store::open(folder.path(), key(), MissingCheckpoint::Accept).unwrap());
+    assert_eq!(verify(folder.path()).unwrap().size, 4);
+    tamper(folder.path(), "PRAGMA user_version = 99");
+    assert!(matches!(open(folder.path()), Err(Error::Newer(99))));
+}
+
+#[tokio::test]
+async fn erased_arguments_are_in_no_file_and_the_log_still_verifies() {
+    let folder = log_of(4).await;
+    let store = open(folder.path()).unwrap();
+    let erased = Erased::Before(Timestamp::constant(3, 0));
+    let erasure = Erasure { id: Uuid::max(), time: Timestamp::UNIX_EPOCH, agent: "me".into(), erased };
+    assert_eq!(store.erase(&erasure).unwrap(), 3);
+    let files = fs::read_dir(folder.path()).unwrap().filter_map(|entry| fs::read(entry.unwrap().path()).ok());
+    let text = String::from_utf8_lossy(&files.flatten().collect::<Vec<_>>()).into_owned();
+    assert_eq!([0, 1, 2, 3].map(|number| text.contains(&format!("secret-{number}"))), [false, false, false, true]);
+    assert_eq!(verify(folder.path()).unwrap().size, 5);
+}
