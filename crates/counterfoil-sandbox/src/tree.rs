@@ -1,0 +1,81 @@
+//! The launcher's hold on a process tree.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::sync::atomic::Ordering;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+
+use crate::keeper;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Launch {
+    pub program: OsString,
+    pub args: Vec<OsString>,
+    /// The whole environment: nothing is inherited.
+    pub env: Vec<(OsString, OsString)>,
+    pub folder: PathBuf,
+}
+
+pub struct Pipes {
+    pub stdin: ChildStdin,
+    pub stdout: ChildStdout,
+    /// Dropping this ends the tree.
+    pub stderr: ChildStderr,
+}
+
+/// Dropping this ends the tree, without waiting for it.
+pub struct ProcessTree {
+    keeper: Child,
+}
+
+impl Launch {
+    /// A program that cannot be run shows as a tree that says why on `stderr` and exits with 127.
+    pub fn spawn(&self) -> io::Result<(ProcessTree, Pipes)> {
+        if !keeper::IS_INSTALLED.load(Ordering::Relaxed) {
+            return Err(io::Error::other("`run_if_keeper` must be called at the start of `main`"));
+        }
+        // This path works even after the executable has been replaced by an upgrade.
+        let mut keeper = Command::new("/proc/self/exe")
+            .arg0(keeper::NAME)
+            .arg(&self.program)
+            .args(&self.args)
+            .env_clear()
+            .envs(self.env.iter().cloned())
+            .current_dir(&self.folder)
+            // A signal to the launcher's whole group must leave the keeper to clean up.
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .map_err(|error| io::Error::new(error.kind(), format!("in {}: {error}", self.folder.display())))?;
+        match (keeper.stdin.take(), keeper.stdout.take(), keeper.stderr.take()) {
+            (Some(stdin), Some(stdout), Some(stderr)) => Ok((ProcessTree { keeper }, Pipes { stdin, stdout, stderr })),
+            _ => Err(io::Error::other("the keeper has no pipes")),
+        }
+    }
+}
+
+impl ProcessTree {
+    /// Waits until no process of the tree is left. Close its `stdin` first, so that it can leave in peace.
+    pub async fn end(mut self) -> io::Result<ExitStatus> {
+        self.tell_keeper_to_stop();
+        self.keeper.wait().await
+    }
+
+    fn tell_keeper_to_stop(&self) {
+        if let Some(pid) = self.keeper.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+            let _ = kill_process(pid, Signal::TERM);
+        }
+    }
+}
+
+impl Drop for ProcessTree {
+    fn drop(&mut self) {
+        self.tell_keeper_to_stop();
+    }
+}
