@@ -1,0 +1,1 @@
+"""The harness for the black-box tests, which know the gateway only as a program."""
