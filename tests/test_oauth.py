@@ -351,6 +351,7 @@ class TestRenewal:
         gateway.logged(2)
         authority.answering.set()
         until(lambda: files_holding(gateway, *authority.refresh_tokens), "the new refresh token on disk")
+        assert echoes(client)
         authority.access_tokens.clear()
         assert echoes(client)
 
