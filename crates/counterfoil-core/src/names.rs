@@ -7,12 +7,17 @@ const MAX_LENGTH: usize = 64;
 pub const MAX_PREFIX_LENGTH: usize = 40;
 
 /// Whether every model provider accepts this name.
-pub fn is_safe(name: &str) -> bool {
+fn is_safe(name: &str) -> bool {
     (1..=MAX_LENGTH).contains(&name.len()) && name.chars().all(is_safe_char)
 }
 
 fn is_safe_char(char: char) -> bool {
     char.is_ascii_alphanumeric() || matches!(char, '_' | '-')
+}
+
+/// The prefix of a server with this name.
+pub fn prefix_for(server: &str) -> String {
+    server.chars().map(|char| if is_safe_char(char) { char } else { '-' }).take(MAX_PREFIX_LENGTH).collect()
 }
 
 /// The name that a tool would have if nothing stood in its way.

@@ -2,15 +2,15 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, fs};
 
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, wait};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{self as signals, SignalKind};
 use tokio::time::timeout;
 
@@ -29,7 +29,8 @@ pub fn run_if_keeper() {
     let mut args = env::args_os();
     let (Some(true), Some(program)) = (args.next().map(|name| name == NAME), args.next()) else { return };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let status = runtime.and_then(|runtime| runtime.block_on(keep(&program, args)));
+    // The runtime is not dropped, as that would wait for the launcher to go.
+    let status = runtime.and_then(|runtime| ManuallyDrop::new(runtime).block_on(keep(&program, args)));
     process::exit(status.unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "cannot run {}: {error}", program.display());
         127
@@ -40,8 +41,6 @@ async fn keep(program: &OsString, args: env::ArgsOs) -> io::Result<i32> {
     rustix::process::set_child_subreaper(Some(getpid()))?;
     let mut stop = signals::signal(SignalKind::terminate())?;
     let exits = signals::signal(SignalKind::child())?;
-    // A pipe whose last reader has gone reports an error.
-    let lifeline = AsyncFd::with_interest(io::stderr(), Interest::ERROR)?;
     let null = fs::File::open("/dev/null")?;
 
     let leader = Pid::from_child(&Command::new(program).args(args).process_group(0).spawn()?);
@@ -52,7 +51,7 @@ async fn keep(program: &OsString, args: env::ArgsOs) -> io::Result<i32> {
     tokio::select! {
         () = tree.leader_exit() => {}
         _ = stop.recv() => {}
-        _ = lifeline.ready(Interest::ERROR) => {}
+        _ = tokio::task::spawn_blocking(wait_for_launcher_to_go) => {}
     }
     // What a crashed server leaves behind may hold its pipes open, and so hide the crash.
     let patience = if tree.status.is_some() { GRACE / 10 } else { GRACE };
@@ -65,6 +64,11 @@ async fn keep(program: &OsString, args: env::ArgsOs) -> io::Result<i32> {
         let _ = timeout(Duration::from_millis(10), tree.last_exit()).await;
     }
     Ok(tree.status.unwrap_or(1))
+}
+
+/// A pipe whose last reader has gone reports an error, whichever events were asked for.
+fn wait_for_launcher_to_go() {
+    let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&io::stderr(), PollFlags::empty())], None));
 }
 
 struct Tree {

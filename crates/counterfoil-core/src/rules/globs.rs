@@ -40,17 +40,17 @@ impl Globs {
         self.patterns.iter().any(|pattern| pattern == "*" || pattern == "**")
     }
 
-    /// Whether some text that begins with `start` could match.
-    pub(super) fn overlap(&self, start: &str) -> bool {
-        let mut literals = self.patterns.iter().filter_map(|pattern| pattern.split(['*', '?', '[', '{']).next());
-        literals.any(|literal| literal.starts_with(start) || start.starts_with(literal))
-    }
-
     /// The patterns that match none of these names.
     pub fn unmatched(&self, names: &[&str]) -> impl Iterator<Item = &str> {
         let matched: std::collections::HashSet<_> = names.iter().flat_map(|name| self.set.matches(name)).collect();
         self.patterns.iter().enumerate().filter(move |(index, _)| !matched.contains(index)).map(|(_, glob)| &**glob)
     }
+}
+
+/// Whether some text that begins with `start` could match the glob.
+pub(super) fn could_start_with(glob: &str, start: &str) -> bool {
+    let literal = glob.split(['*', '?', '[', '{']).next().unwrap_or_default();
+    literal.starts_with(start) || literal.len() < glob.len() && start.starts_with(literal)
 }
 
 impl PartialEq for Globs {

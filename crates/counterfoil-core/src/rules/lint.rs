@@ -1,13 +1,15 @@
 //! Finds rules that name nothing, as a mistyped deny protects nothing.
 
+use super::globs::could_start_with;
 use super::{Kind, Rules, Subject, Verdict};
 use crate::json::Json;
 use crate::text::nearest;
 
 impl Rules {
-    /// Takes every tool's listed name and input schema. `is_pending` says whether a glob may be
-    /// meant for a server whose tools are not known yet.
-    pub fn warnings(&self, tools: &[(&str, Json)], is_pending: impl Fn(&str) -> bool) -> Vec<String> {
+    /// Takes every tool's listed name and input schema. `pending` is how the names begin of the
+    /// servers whose tools are not known yet.
+    pub fn warnings(&self, tools: &[(&str, Json)], pending: &[String]) -> Vec<String> {
+        let is_pending = |glob: &str| pending.iter().any(|start| could_start_with(glob, start));
         let names: Vec<&str> = tools.iter().map(|(name, _)| *name).collect();
         let hint = |guess: Option<&str>| guess.map(|guess| format!(" (did you mean `{guess}`?)")).unwrap_or_default();
         let mut warnings = Vec::new();

@@ -33,23 +33,33 @@ pub struct Ruling {
     pub reason: String,
 }
 
-/// The folder of an `under` constraint that could not be resolved.
 #[derive(Debug, thiserror::Error)]
-#[error("the folder {0:?} cannot be resolved")]
-pub struct UnknownFolder(pub String);
+#[error("the folder {folder:?} cannot be resolved")]
+pub struct UnknownFolder {
+    /// The index of the rule that names it.
+    pub rule: usize,
+    folder: String,
+}
 
 impl Rules {
     pub fn compile(default: Decision, mut rules: Vec<Rule>, paths: &dyn Paths) -> Result<Self, UnknownFolder> {
-        for (number, rule) in (1..).zip(&mut rules) {
+        for (index, rule) in rules.iter_mut().enumerate() {
             rule.label = match rule.label.as_str() {
-                "" => format!("rule {number}"),
+                "" => format!("rule {}", index + 1),
                 name => format!("rule {name:?}"),
             };
             let mut folders = rule.args.values_mut().flat_map(Constraint::folders);
-            folders.try_for_each(|folder| folder.locate(paths)).map_err(UnknownFolder)?;
+            folders.try_for_each(|it| it.locate(paths)).map_err(|folder| UnknownFolder { rule: index, folder })?;
         }
-        let digest = Digest::of(&[Json::of(&(default, &rules)).text().as_bytes()]);
-        Ok(Self { default, rules, digest })
+        Ok(Self::new(default, rules))
+    }
+
+    pub fn allow_all() -> Self {
+        Self::new(Decision::Allow, Vec::new())
+    }
+
+    fn new(default: Decision, rules: Vec<Rule>) -> Self {
+        Self { digest: Digest::of(&[Json::of(&(default, &rules)).text().as_bytes()]), default, rules }
     }
 
     /// Changes with what the rules say, not with how their file is laid out.

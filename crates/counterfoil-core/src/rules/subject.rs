@@ -5,6 +5,7 @@ use std::fmt;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::globs::could_start_with;
 use super::{Globs, Verdict};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +39,7 @@ pub struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn new(kind: Kind, name: &'a str) -> Self {
-        Self { kind, name, aliases: Vec::new(), climbs: false, template_start: None }.also_known_as(name)
+        Self { kind, name, aliases: Vec::new(), climbs: false, template_start: None }.with_spellings_of(name)
     }
 
     /// Stands for every resource that a URI template can name.
@@ -47,9 +48,14 @@ impl<'a> Subject<'a> {
     }
 
     pub fn also_known_as(mut self, alias: &str) -> Self {
-        if alias != self.name {
-            self.aliases.push(alias.into());
+        if alias == self.name {
+            return self;
         }
+        self.aliases.push(alias.into());
+        self.with_spellings_of(alias)
+    }
+
+    fn with_spellings_of(mut self, alias: &str) -> Self {
         if self.kind == Kind::Resource {
             let normal = Url::parse(alias).map_or_else(|_| alias.into(), String::from);
             for spelling in [alias, &normal] {
@@ -76,7 +82,8 @@ impl<'a> Subject<'a> {
 
     /// Whether the globs match this, or something that this template can name.
     pub fn could_match(&self, globs: &Globs) -> bool {
-        self.matches(globs) == Verdict::Yes || self.template_start.is_some_and(|start| globs.overlap(start))
+        let overlaps = |start| globs.patterns().iter().any(|glob| could_start_with(glob, start));
+        self.matches(globs) == Verdict::Yes || self.template_start.is_some_and(overlaps)
     }
 }
 

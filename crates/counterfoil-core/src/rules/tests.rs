@@ -140,7 +140,7 @@ fn rules_that_name_nothing_draw_warnings() {
     );
     let tools = [("f__read", json(r#"{"properties":{"path":{}}}"#))];
     assert_eq!(
-        rules.warnings(&tools, |glob| glob.starts_with("late__")),
+        rules.warnings(&tools, &["late__".into()]),
         [
             "rule 1: `f__raed` matches no known tool (did you mean `f__read`?)",
             "rule 2: no tool that it names has an argument `pth` (did you mean `path`?)"

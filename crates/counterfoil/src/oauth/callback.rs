@@ -72,8 +72,7 @@ impl Reply {
         if request.method() != Method::GET || request.uri().path() != PATH {
             return None;
         }
-        let reply =
-            Self(url::form_urlencoded::parse(request.uri().query()?.as_bytes()).into_owned().collect());
+        let reply = Self(url::form_urlencoded::parse(request.uri().query()?.as_bytes()).into_owned().collect());
         verify_slices_are_equal(reply.get("state")?.as_bytes(), state.as_bytes()).ok()?;
         Some(reply)
     }
@@ -85,9 +84,7 @@ impl Reply {
         }
         match (self.get("error"), self.get("code")) {
             (None, Some(code)) => Ok(code),
-            (error, _) => {
-                Err(Error::refused("the sign-in", error.unwrap_or("no code"), self.get("error_description")))
-            }
+            (error, _) => Err(Error::refused("the sign-in", error.unwrap_or("no code"), self.get("error_description"))),
         }
     }
 
@@ -111,9 +108,7 @@ async fn serve(stream: TcpStream, state: String) -> Option<Reply> {
 
 fn page(is_ours: bool) -> Response<String> {
     let (status, text) = match is_ours {
-        true => {
-            (StatusCode::OK, "Counterfoil has the reply. Close this tab; the terminal shows how it went.\n")
-        }
+        true => (StatusCode::OK, "Counterfoil has the reply. Close this tab; the terminal shows how it went.\n"),
         false => (StatusCode::BAD_REQUEST, "This is not the reply that Counterfoil is waiting for.\n"),
     };
     let mut response = Response::new(text.to_owned());
@@ -140,9 +135,7 @@ mod tests {
 
     #[test]
     fn only_our_state_at_our_path_is_a_reply() {
-        for target in
-            ["/favicon.ico?state=ours", "/callback", "/callback?code=c", "/callback?state=our&code=c"]
-        {
+        for target in ["/favicon.ico?state=ours", "/callback", "/callback?code=c", "/callback?state=our&code=c"] {
             assert!(parse(target).is_none(), "{target}");
         }
     }

@@ -28,8 +28,7 @@ impl Challenge {
             .flat_map(|value| ChallengeParser::new(value).flatten())
             .find(|challenge| challenge.scheme.eq_ignore_ascii_case("Bearer"));
         let parameter = |wanted: &str| {
-            let (_, value) =
-                bearer.as_ref()?.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
+            let (_, value) = bearer.as_ref()?.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted))?;
             Some(value.to_unescaped())
         };
         Self {

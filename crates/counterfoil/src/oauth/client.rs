@@ -39,9 +39,7 @@ impl Client {
             (_, Some(url)) if url.scheme() != "https" || url.path() == "/" => {
                 return Err(Error::Settings("`oauth.client_metadata_url` must be an https URL with a path"));
             }
-            (_, Some(url)) if authority.client_id_metadata_document_supported == Some(true) => {
-                url.to_string()
-            }
+            (_, Some(url)) if authority.client_id_metadata_document_supported == Some(true) => url.to_string(),
             _ => return Ok(None),
         };
         Ok(Some(Self { id, issued_secret: None, auth: preferred_auth(authority) }))
@@ -49,12 +47,7 @@ impl Client {
 
     /// Dynamic registration (RFC 7591). Each login registers anew: the port changes, and that a
     /// server has forgotten a client shows only as an error page in the browser.
-    pub async fn register(
-        web: Web,
-        authority: &Authority,
-        redirect: &str,
-        scopes: &Scopes,
-    ) -> Result<Self, Error> {
+    pub async fn register(web: Web, authority: &Authority, redirect: &str, scopes: &Scopes) -> Result<Self, Error> {
         let Some(endpoint) = &authority.registration_endpoint else {
             return Err(Error::NoClient { issuer: printable(&authority.issuer) });
         };
@@ -69,11 +62,8 @@ impl Client {
             ("token_endpoint_auth_method", method),
             ("scope", json!(scope_parameter(scopes))),
         ];
-        let body: Map<String, Value> = fields
-            .into_iter()
-            .filter(|(_, value)| !value.is_null())
-            .map(|(k, v)| (k.to_owned(), v))
-            .collect();
+        let body: Map<String, Value> =
+            fields.into_iter().filter(|(_, value)| !value.is_null()).map(|(k, v)| (k.to_owned(), v)).collect();
         let answer = web.post(endpoint, |request| request.json(&body)).await?;
         Ok(answer.read::<Registration>("to register a client", endpoint, &[])?.into_client(preferred))
     }
@@ -83,12 +73,7 @@ impl Client {
     }
 
     /// Gives `request` the form, and the client's credentials.
-    pub fn submit(
-        &self,
-        request: RequestBuilder,
-        form: &[(&str, &str)],
-        settings: &Settings,
-    ) -> RequestBuilder {
+    pub fn submit(&self, request: RequestBuilder, form: &[(&str, &str)], settings: &Settings) -> RequestBuilder {
         let id = ("client_id", self.id.as_str());
         match (self.secret(settings), settings.client_auth.unwrap_or(self.auth)) {
             (None, _) => request.form(&[form, &[id]].concat()),
@@ -96,10 +81,7 @@ impl Client {
                 request.form(&[form, &[id, ("client_secret", secret)]].concat())
             }
             (Some(secret), ClientAuth::ClientSecretBasic) => request
-                .basic_auth(
-                    utf8_percent_encode(&self.id, RESERVED),
-                    Some(utf8_percent_encode(secret, RESERVED)),
-                )
+                .basic_auth(utf8_percent_encode(&self.id, RESERVED), Some(utf8_percent_encode(secret, RESERVED)))
                 .form(&form),
         }
     }
@@ -119,11 +101,7 @@ impl Registration {
 }
 
 fn preferred_auth(authority: &Authority) -> ClientAuth {
-    if accepts(authority, "client_secret_basic") {
-        ClientAuth::ClientSecretBasic
-    } else {
-        ClientAuth::ClientSecretPost
-    }
+    if accepts(authority, "client_secret_basic") { ClientAuth::ClientSecretBasic } else { ClientAuth::ClientSecretPost }
 }
 
 fn accepts(authority: &Authority, method: &str) -> bool {

@@ -102,9 +102,9 @@ async fn authority_at_origin(web: Web, server: &Url, asked_for_token: bool) -> R
 }
 
 async fn required_authority(web: Web, named_by: &Url, issuer: &str) -> Result<Authority, Error> {
-    published_authority(web, named_by, issuer).await?.ok_or_else(|| {
-        Error::unusable(named_by, format!("its authorization server {issuer} has no metadata"))
-    })
+    published_authority(web, named_by, issuer)
+        .await?
+        .ok_or_else(|| Error::unusable(named_by, format!("its authorization server {issuer} has no metadata")))
 }
 
 async fn published_authority(web: Web, named_by: &Url, issuer: &str) -> Result<Option<Authority>, Error> {
@@ -121,9 +121,8 @@ async fn published_authority(web: Web, named_by: &Url, issuer: &str) -> Result<O
 fn resource_metadata_urls(server: &Url) -> Vec<Url> {
     let path = server.path();
     let suffixes = [path, path.trim_end_matches('/'), ""].into_iter().filter(|suffix| *suffix != "/");
-    let mut urls: Vec<_> = suffixes
-        .map(|suffix| at_path(server, &format!("/.well-known/oauth-protected-resource{suffix}")))
-        .collect();
+    let mut urls: Vec<_> =
+        suffixes.map(|suffix| at_path(server, &format!("/.well-known/oauth-protected-resource{suffix}"))).collect();
     urls.dedup();
     urls
 }

@@ -55,8 +55,7 @@ impl Server {
     /// Checks all that can be checked before the user is troubled.
     fn sign_in_page(&self, authority: &Authority) -> Result<Url, Error> {
         let Some(page) = &authority.authorization_endpoint else {
-            let problem =
-                "its authorization server has no sign-in page; try `grant = \"client_credentials\"`";
+            let problem = "its authorization server has no sign-in page; try `grant = \"client_credentials\"`";
             return Err(Error::unusable(&self.url, problem));
         };
         self.web.check(page)?;
@@ -77,15 +76,7 @@ impl Server {
     fn account(&self, found: Discovered, client: Client, scopes: Scopes) -> Account {
         let Authority { issuer, token_endpoint, revocation_endpoint, .. } = found.authority;
         let (settings_fingerprint, resource) = (self.settings.fingerprint(), found.resource);
-        Account {
-            settings_fingerprint,
-            issuer,
-            token_endpoint,
-            revocation_endpoint,
-            resource,
-            client,
-            scopes,
-        }
+        Account { settings_fingerprint, issuer, token_endpoint, revocation_endpoint, resource, client, scopes }
     }
 
     pub async fn client_credentials(&self, account: Account) -> Result<Session, Error> {
@@ -121,20 +112,14 @@ impl Server {
         // The secret in the config may by now belong to another client, at another issuer.
         let settings = if self.owns(session) { &self.settings } else { &Settings::default() };
         let form = [("token", tokens.refresh.as_deref().unwrap_or(&tokens.access))];
-        let answer =
-            self.web.post(endpoint, |request| account.client.submit(request, &form, settings)).await?;
+        let answer = self.web.post(endpoint, |request| account.client.submit(request, &form, settings)).await?;
         match answer.status.is_success() {
             true => Ok(()),
             false => Err(Error::refused("the revocation", &answer.status.to_string(), None)),
         }
     }
 
-    async fn request_tokens(
-        &self,
-        account: &Account,
-        grant: &str,
-        fields: &[(&str, &str)],
-    ) -> Result<Tokens, Error> {
+    async fn request_tokens(&self, account: &Account, grant: &str, fields: &[(&str, &str)]) -> Result<Tokens, Error> {
         let Account { token_endpoint, client, resource, .. } = account;
         let form = [&[("grant_type", grant), ("resource", resource)], fields].concat();
         let secrets: Vec<_> = (fields.iter())
@@ -143,8 +128,7 @@ impl Server {
             .chain(client.secret(&self.settings))
             .collect();
         let asked_at = Timestamp::now();
-        let answer =
-            self.web.post(token_endpoint, |request| client.submit(request, &form, &self.settings)).await?;
+        let answer = self.web.post(token_endpoint, |request| client.submit(request, &form, &self.settings)).await?;
         Tokens::new(answer.read("to issue a token", token_endpoint, &secrets)?, asked_at)
             .ok_or_else(|| Error::unusable(token_endpoint, "it issued no bearer token"))
     }

@@ -30,6 +30,7 @@ use self::server::Server;
 use self::session::Bearer;
 pub use self::settings::{ClientAuth, Grant, Settings};
 use self::store::{Record, Store};
+pub use self::web::is_loopback;
 
 /// The sign-in to one server.
 pub struct SignIn {
@@ -112,11 +113,7 @@ impl SignIn {
 
     /// Runs as a task of its own: a refresh token works once, so its successor must reach the disk
     /// even if the caller stops waiting.
-    async fn replace(
-        &self,
-        stale: Option<HeaderValue>,
-        challenge: Option<Challenge>,
-    ) -> Result<HeaderValue, Error> {
+    async fn replace(&self, stale: Option<HeaderValue>, challenge: Option<Challenge>) -> Result<HeaderValue, Error> {
         let shared = Arc::clone(&self.shared);
         let task = tokio::spawn(async move { shared.replace_in_turn(stale, challenge).await });
         task.await.map_err(|_| Error::Interrupted)?
@@ -183,9 +180,7 @@ impl Shared {
         }
         let bearer = self.cache(&record);
         outcome?;
-        bearer
-            .map(|bearer| bearer.header)
-            .ok_or_else(|| Error::NotSignedIn { server: self.server.name.clone() })
+        bearer.map(|bearer| bearer.header).ok_or_else(|| Error::NotSignedIn { server: self.server.name.clone() })
     }
 
     fn cache(&self, record: &Record) -> Option<Bearer> {

@@ -58,8 +58,7 @@ impl Server {
         if let (Grant::AuthorizationCode, Some(challenge)) = (self.settings.grant, &challenge) {
             let room = MAX_WANTED_SCOPES.saturating_sub(record.wanted_scopes.len());
             record.wanted_scopes.extend(challenge.scopes.iter().take(room).cloned());
-            record.resource_metadata =
-                challenge.resource_metadata.clone().or(record.resource_metadata.take());
+            record.resource_metadata = challenge.resource_metadata.clone().or(record.resource_metadata.take());
         }
         let now = Timestamp::now();
         let is_better =
@@ -106,11 +105,7 @@ impl Server {
     }
 
     /// Where to sign in, and for which scopes.
-    async fn discover(
-        &self,
-        record: &Record,
-        challenge: Option<&Challenge>,
-    ) -> Result<(Discovered, Scopes), Error> {
+    async fn discover(&self, record: &Record, challenge: Option<&Challenge>) -> Result<(Discovered, Scopes), Error> {
         let found = discover(self.web, &self.url, challenge, self.settings.issuer.as_deref()).await?;
         if let Some(Session { account, .. }) = &record.session {
             self.check_issuer_unchanged(account, &found.authority)?;
@@ -142,8 +137,7 @@ impl Server {
     /// A configured client stays with the issuer that it was first used at, so that the server
     /// cannot send its secret elsewhere.
     fn check_issuer_unchanged(&self, known: &Account, found: &Authority) -> Result<(), Error> {
-        let is_bound =
-            self.settings.issuer.is_none() && self.settings.client_id.as_ref() == Some(&known.client.id);
+        let is_bound = self.settings.issuer.is_none() && self.settings.client_id.as_ref() == Some(&known.client.id);
         if is_bound && !same_issuer(&known.issuer, &found.issuer) {
             let (known, found) = (printable(&known.issuer), printable(&found.issuer));
             return Err(Error::IssuerChanged { server: self.name.clone(), known, found });

@@ -70,9 +70,7 @@ impl Store {
                 Ok(()) => return Ok(Locked { store: self, _lock: lock }),
                 Err(TryLockError::Error(error)) => return Err(self.error(error)),
                 Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_TIMEOUT => {
-                    return Err(
-                        self.error("another counterfoil process keeps it locked; resume or end that one")
-                    );
+                    return Err(self.error("another counterfoil process keeps it locked; resume or end that one"));
                 }
                 Err(TryLockError::WouldBlock) => tokio::time::sleep(LOCK_POLL).await,
             }

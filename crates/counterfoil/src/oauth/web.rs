@@ -56,16 +56,12 @@ impl Web {
 
     /// The first of `urls` to hold a JSON object. Many hosts answer an unknown path with a page or
     /// a 401, so those count as absent too.
-    pub async fn first_document<T: DeserializeOwned>(
-        self,
-        urls: Vec<Url>,
-    ) -> Result<Option<(Url, T)>, Error> {
+    pub async fn first_document<T: DeserializeOwned>(self, urls: Vec<Url>) -> Result<Option<(Url, T)>, Error> {
         for url in urls {
             let request = self.request(Method::GET, &url, self.checked_redirects())?;
             let answer = exchange(request, &url).await?;
             if answer.status.is_success() && answer.body.is_object() {
-                let document =
-                    T::deserialize(answer.body).map_err(|error| Error::unusable(&url, error.to_string()))?;
+                let document = T::deserialize(answer.body).map_err(|error| Error::unusable(&url, error.to_string()))?;
                 return Ok(Some((url, document)));
             }
         }
@@ -73,11 +69,7 @@ impl Web {
     }
 
     /// Never follows a redirect, which would carry credentials along.
-    pub async fn post(
-        self,
-        url: &Url,
-        fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
-    ) -> Result<Answer, Error> {
+    pub async fn post(self, url: &Url, fill: impl FnOnce(RequestBuilder) -> RequestBuilder) -> Result<Answer, Error> {
         exchange(fill(self.request(Method::POST, url, Policy::none())?), url).await
     }
 
@@ -106,12 +98,7 @@ impl Web {
 impl Answer {
     /// Reads the answer to `request`, or the OAuth error that came instead, with `secrets` struck
     /// out: some servers quote what they refuse.
-    pub fn read<T: DeserializeOwned>(
-        self,
-        request: &'static str,
-        url: &Url,
-        secrets: &[&str],
-    ) -> Result<T, Error> {
+    pub fn read<T: DeserializeOwned>(self, request: &'static str, url: &Url, secrets: &[&str]) -> Result<T, Error> {
         let text = |key| {
             let text = self.body.get(key)?.as_str()?.to_owned();
             let secrets = secrets.iter().filter(|secret| !secret.is_empty());
@@ -125,17 +112,14 @@ impl Answer {
             return Err(Error::unusable(url, format!("it answered {request} with {}", self.status)));
         }
         // The parser's own message could quote a token.
-        T::deserialize(self.body)
-            .map_err(|_| Error::unusable(url, format!("its answer to {request} is malformed")))
+        T::deserialize(self.body).map_err(|_| Error::unusable(url, format!("its answer to {request} is malformed")))
     }
 }
 
 async fn exchange(request: RequestBuilder, url: &Url) -> Result<Answer, Error> {
     let mut response = send(request.header(ACCEPT, "application/json"), url).await?;
     let status = response.status();
-    if status.is_server_error()
-        || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
-    {
+    if status.is_server_error() || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS) {
         return Err(Error::Unavailable { url: without_secrets(url), cause: status.to_string() });
     }
     let mut body = Vec::new();
@@ -161,7 +145,7 @@ fn unavailable(url: &Url, error: reqwest::Error) -> Error {
     Error::Unavailable { url: without_secrets(url), cause: printable(&root.to_string()) }
 }
 
-fn is_loopback(url: &Url) -> bool {
+pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),

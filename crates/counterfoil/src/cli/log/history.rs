@@ -1,0 +1,101 @@
+//! The list of calls, filtered.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use counterfoil_core::receipt::{Entry, Outcome};
+use counterfoil_core::rules::{Decision, Globs};
+use counterfoil_store::Row;
+use jiff::Timestamp;
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
+
+use super::{Context, Log, moment, render};
+
+const FOLLOW_POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Show only this many of the newest; 0 is all
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 50)]
+    limit: usize,
+    /// Keep showing calls as they finish
+    #[arg(long, short)]
+    follow: bool,
+    /// Only these tools or prompts
+    #[arg(long, value_name = "GLOB", value_parser = |glob: &str| Globs::new(vec![glob.into()]))]
+    tool: Option<Globs>,
+    /// Only calls that were sent to this server
+    #[arg(long, value_name = "NAME")]
+    server: Option<String>,
+    /// allow, ask or deny
+    #[arg(long, value_parser = word::<Decision>)]
+    decision: Option<Decision>,
+    /// ok, error, cancelled, timeout, unknown or not_run
+    #[arg(long, value_parser = word::<Outcome>)]
+    outcome: Option<Outcome>,
+    /// From this time, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Timestamp>,
+    /// Before this time, or this long ago
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<Timestamp>,
+    /// Only calls whose readable arguments hold this text
+    #[arg(long, value_name = "TEXT")]
+    grep: Option<String>,
+}
+
+fn word<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
+    T::deserialize(text.to_lowercase().into_deserializer())
+}
+
+pub fn show(context: &Context, log: &Log, options: &Options) -> Result<()> {
+    log.flaw.iter().for_each(|flaw| tracing::warn!("{flaw}"));
+    let reader = &log.reader;
+    // A damaged entry is shown whatever the filters, as nothing can be said of it.
+    let is_wanted = |row: &Row| row.entry().map_or(true, |entry| options.admits(context, row, &entry));
+    let (mut start, mut end) = (0, reader.size()?);
+    if let Some(skipped) = options.limit.checked_sub(1) {
+        let mut newest_first = reader.scan(0..end).rev().filter(|row| row.as_ref().map_or(true, is_wanted));
+        start = newest_first.nth(skipped).transpose()?.map_or(0, |row| row.index);
+    }
+    loop {
+        for row in reader.scan(start..end) {
+            let row = row?;
+            match row.entry() {
+                Ok(entry) if options.admits(context, &row, &entry) => render::in_brief(&row, &entry, context.json)?,
+                Ok(_) => {}
+                Err(flaw) => tracing::warn!("{flaw}"),
+            }
+        }
+        if !options.follow {
+            return Ok(());
+        }
+        std::thread::sleep(FOLLOW_POLL);
+        (start, end) = (end, reader.size()?.max(end));
+    }
+}
+
+impl Options {
+    fn admits(&self, context: &Context, row: &Row, entry: &Entry) -> bool {
+        let Entry::Receipt(receipt) = entry else { return !context.json && !self.filters_calls(context) };
+        let intent = &receipt.intent;
+        let holds = |text: &String| row.payload.as_ref().is_some_and(|payload| payload.arguments.text().contains(text));
+        context.agent.as_ref().is_none_or(|agent| *agent == intent.agent)
+            && self.tool.as_ref().is_none_or(|glob| intent.tool.as_ref().is_some_and(|tool| glob.matches(tool)))
+            && (self.server.is_none() || self.server == intent.server)
+            && self.decision.is_none_or(|decision| decision == intent.decision)
+            && self.outcome.is_none_or(|outcome| outcome == receipt.outcome)
+            && self.since.is_none_or(|since| intent.time >= since)
+            && self.until.is_none_or(|until| intent.time < until)
+            && self.grep.as_ref().is_none_or(holds)
+    }
+
+    fn filters_calls(&self, context: &Context) -> bool {
+        let texts = [&context.agent, &self.server, &self.grep].iter().any(|text| text.is_some());
+        texts
+            || self.tool.is_some()
+            || self.decision.is_some()
+            || self.outcome.is_some()
+            || self.since.or(self.until).is_some()
+    }
+}

@@ -1,0 +1,114 @@
+//! Entries of the log, for people and as JSON.
+
+use std::io;
+use std::time::Duration;
+
+use anyhow::Result;
+use counterfoil_core::json::{Json, Object};
+use counterfoil_core::receipt::{Entry, Erased, Outcome, Receipt};
+use counterfoil_core::rules::Decision;
+use counterfoil_core::text::clip;
+use counterfoil_store::Row;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use crate::cli::output;
+
+/// What a call was done to comes first, and is cut last.
+const PLACES: [&str; 8] = ["path", "file", "source", "destination", "dir", "uri", "url", "command"];
+const MAX_SHOWN_ARGUMENTS: usize = 5;
+
+pub fn in_brief(row: &Row, entry: &Entry, as_json: bool) -> io::Result<()> {
+    if as_json {
+        return output::json(fields(row, entry));
+    }
+    let arguments = row.payload.as_ref().map_or("(arguments erased)".into(), |payload| summary(&payload.arguments));
+    output::line(format_args!("{:>4}  {}", row.index, sentence(entry, &arguments)))
+}
+
+pub fn in_full(row: &Row, as_json: bool) -> Result<()> {
+    let mut fields = fields(row, &row.entry()?);
+    if let Some(payload) = &row.payload {
+        fields.set("arguments_salt", hex::encode(payload.salt.of_arguments()).as_str());
+        fields.set("result_salt", hex::encode(payload.salt.of_result()).as_str());
+    }
+    fields.set("jws", row.signed.as_str());
+    if as_json {
+        return Ok(output::json(fields)?);
+    }
+    for (key, value) in fields.iter() {
+        output::line(format_args!("{key:17} {}", value.as_str().unwrap_or(value.text().into())))?;
+    }
+    Ok(())
+}
+
+/// Who did what, and how it went.
+pub fn sentence(entry: &Entry, arguments: &str) -> String {
+    let local = |time: Timestamp| time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string();
+    match entry {
+        Entry::Receipt(receipt) => {
+            let intent = &receipt.intent;
+            let words = [intent.method.as_deref(), intent.tool.as_deref(), Some(arguments).filter(|it| !it.is_empty())];
+            let what = words.into_iter().flatten().collect::<Vec<_>>().join(" ");
+            format!("{}  {}  {what}  → {}", local(intent.time), intent.agent, ending(receipt))
+        }
+        Entry::Erasure(erasure) => {
+            let which = match erasure.erased {
+                Erased::All => "all earlier calls".into(),
+                Erased::Before(time) => format!("calls before {}", local(time)),
+                Erased::Receipt(id) => id.to_string(),
+            };
+            format!("{}  {}  erased the arguments of {which}", local(erasure.time), erasure.agent)
+        }
+    }
+}
+
+fn ending(receipt: &Receipt) -> String {
+    let took =
+        receipt.duration_us.map(|micros| format!(" ({:.1?})", Duration::from_micros(micros))).unwrap_or_default();
+    match (receipt.intent.decision, receipt.outcome) {
+        (Decision::Deny, _) => format!("refused: {}", receipt.intent.reason),
+        (Decision::Ask, _) => format!("refused for want of approval: {}", receipt.intent.reason),
+        (Decision::Allow, Outcome::NotRun) => "allowed, but not run".into(),
+        (Decision::Allow, Outcome::Unknown) => format!("unknown: it may have run{took}"),
+        (Decision::Allow, outcome) => format!("{outcome}{took}"),
+    }
+}
+
+fn summary(arguments: &Json) -> String {
+    let Some(object) = arguments.as_object() else { return clip(arguments.text(), 80).into() };
+    let is_place = |key: &str| PLACES.iter().any(|place| key.to_lowercase().contains(place));
+    let mut members: Vec<_> = object.iter().collect();
+    members.sort_by_key(|(key, _)| !is_place(key));
+    let more = (members.len() > MAX_SHOWN_ARGUMENTS).then(|| "…".into());
+    let shown = members.iter().take(MAX_SHOWN_ARGUMENTS).map(|(key, value)| {
+        // Quotes stay wherever a value could pass for more of the line.
+        let bare = value.as_str().filter(|text| !text.is_empty() && !text.contains(char::is_whitespace));
+        format!(
+            "{}={}",
+            clip(key, 40),
+            clip(&bare.unwrap_or(value.text().into()), if is_place(key) { 400 } else { 60 })
+        )
+    });
+    shown.chain(more).collect::<Vec<_>>().join(" ")
+}
+
+/// The receipt's own fields, but with the readable arguments under `arguments`.
+fn fields(row: &Row, entry: &Entry) -> Object {
+    let signed = Json::of(entry).as_object().unwrap_or_default();
+    let renamed = |key: &str| match key {
+        "arguments" | "kept" | "result" | "rules" => format!("{key}_digest"),
+        _ => key.into(),
+    };
+    let mut fields: Object = signed.iter().map(|(key, value)| (renamed(&key), value.clone())).collect();
+    if let Entry::Receipt(_) = entry {
+        let arguments = row.payload.as_ref().map(|payload| &payload.arguments);
+        // Arguments that were refused for their form could mislead, or overflow, whatever reads this.
+        let is_plain = |it: &&Json| it.check_strict(100).is_ok();
+        let as_text = || arguments.map(|it| it.text().into());
+        fields.set("arguments", arguments.filter(is_plain).cloned().or_else(as_text).unwrap_or(Json::NULL));
+        fields.set_default("method", "tools/call");
+        fields.set_default("tool", arguments.and_then(|it| it.get("uri")).unwrap_or(Json::NULL));
+    }
+    fields.with("index", Json::of(&row.index))
+}

@@ -1,0 +1,64 @@
+//! `counterfoil log verify`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use counterfoil::files::read_text;
+use counterfoil_core::json::{Json, Object};
+use counterfoil_core::keys::{KeyError, VerifierKey};
+use counterfoil_core::log::{Checkpoint, Proof};
+use counterfoil_store::MissingCheckpoint;
+use serde_json::json;
+
+use super::{Context, Log, export, output, render};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// An earlier checkpoint, or its file, that the log must extend
+    #[arg(long, value_name = "CHECKPOINT", conflicts_with = "proof")]
+    since: Option<String>,
+    /// The verifier key, or its file [default: this machine's]
+    #[arg(long, value_parser = key)]
+    key: Option<VerifierKey>,
+    /// Check this proof instead of the store
+    #[arg(long, value_name = "FILE", conflicts_with = "export")]
+    proof: Option<PathBuf>,
+    /// Check this export instead of the store
+    #[arg(long, value_name = "DIR")]
+    export: Option<PathBuf>,
+}
+
+fn key(text: &str) -> Result<VerifierKey, KeyError> {
+    read_text(Path::new(text)).as_deref().unwrap_or(text).parse()
+}
+
+pub fn run(context: &Context, options: Options) -> Result<()> {
+    let key = match options.key {
+        Some(key) => key,
+        None => context.state()?.key().public().clone(),
+    };
+    if let Some(path) = options.proof {
+        let proof: Proof = read(&path)?.parse()?;
+        let entry = proof.verify(&key)?;
+        let as_json = Object::default().with("verified", Json::TRUE).with("index", Json::of(&proof.index));
+        let sentence = format!("Verified: entry {} of {}\n{}", proof.index, key.name(), render::sentence(&entry, ""));
+        return Ok(match context.json {
+            true => output::json(as_json.with("receipt", Json::of(&entry))),
+            false => sentence.splitn(2, '\n').try_for_each(output::line),
+        }?);
+    }
+    let since = options.since.map(|since| if since.contains('\n') { Ok(since) } else { read(Path::new(&since)) });
+    let since = since.transpose()?.map(|note| Checkpoint::verify(&note, &key)).transpose()?;
+    let Checkpoint { size, root } = match options.export {
+        Some(folder) => export::verify(&folder, &key, since)?,
+        None => Log::open(context, MissingCheckpoint::Refuse)?.reader.verify(&key, since)?,
+    };
+    Ok(match context.json {
+        true => output::json(json!({"verified": true, "size": size, "root": root})),
+        false => output::line(format_args!("Verified: all {size} entries of {} are intact.", key.name())),
+    }?)
+}
+
+fn read(path: &Path) -> Result<String> {
+    read_text(path).with_context(|| format!("cannot read {}", path.display()))
+}

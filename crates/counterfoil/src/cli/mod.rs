@@ -1,0 +1,111 @@
+//! The command line.
+
+mod call;
+mod context;
+mod diagnostics;
+mod log;
+mod login;
+mod output;
+mod serve;
+mod status;
+mod token;
+
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use counterfoil::config::ConfigError;
+
+use self::context::Context;
+
+/// A gateway between AI agents and their tools, with a signed receipt for every call.
+#[derive(Parser)]
+#[command(name = "counterfoil", version, after_help = EXIT_STATUSES)]
+struct Cli {
+    #[command(flatten)]
+    context: Context,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXIT_STATUSES: &str = "Exit status: 0 done, 1 failed, 2 bad usage or config, 3 refused.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the gateway, over stdio or HTTP
+    Serve(serve::Options),
+    /// List the tools that the agent could call
+    Tools(call::ListOptions),
+    /// Call a tool, under the rules and with a receipt
+    Call(call::Options),
+    /// Start each server, and show how it is doing
+    Status,
+    /// Show, prove and verify what has happened
+    Log(log::Options),
+    /// Issue and inspect the tokens that HTTP callers need
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Sign in to a remote server
+    Login(login::Options),
+    /// Forget the sign-in to a remote server
+    Logout { server: String },
+}
+
+#[derive(Clone, Copy)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    Usage = 2,
+    Refused = 3,
+}
+
+/// An error with an exit status other than that of failure.
+#[derive(Debug, thiserror::Error)]
+enum Mistake {
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Refused(String),
+}
+
+pub fn main() -> ExitCode {
+    let Cli { context, command } = Cli::parse();
+    let _flush_on_exit = diagnostics::install(matches!(command, Command::Serve(_)));
+    let exit = run(&context, command).unwrap_or_else(|error| {
+        // Whoever was reading, `head` perhaps, has seen enough.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+            return Exit::Done;
+        }
+        tracing::error!("{error:#}");
+        match error.downcast_ref() {
+            Some(Mistake::Refused(_)) => Exit::Refused,
+            Some(Mistake::Usage(_)) => Exit::Usage,
+            None if error.is::<ConfigError>() => Exit::Usage,
+            None => Exit::Failed,
+        }
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn run(context: &Context, command: Command) -> Result<Exit> {
+    match command {
+        Command::Serve(options) => block_on(serve::run(context, options)),
+        Command::Tools(options) => block_on(call::list(context, options)),
+        Command::Call(options) => block_on(call::run(context, options)),
+        Command::Status => block_on(status::run(context)),
+        Command::Log(options) => log::run(context, options),
+        Command::Token(command) => token::run(context, command),
+        Command::Login(options) => block_on(login::login(context, options)),
+        Command::Logout { server } => block_on(login::logout(context, &server)),
+    }
+}
+
+/// One thread relays faster than several, which would hand each call back and forth. The store has its own.
+fn block_on(command: impl Future<Output = Result<Exit>>) -> Result<Exit> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A read of a terminal may never return.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,28 @@
+//! Data on standard output. Text from agents and tools never gets to steer a terminal.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use counterfoil_core::json::Json;
+use counterfoil_core::text::visible;
+
+pub fn line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", visible(&text.to_string()))
+}
+
+/// JSON keeps its value when its hidden characters are escaped, once its white space is plain.
+pub fn json(value: impl Into<Json>) -> io::Result<()> {
+    line(value.into().text().replace('\t', " "))
+}
+
+/// A tool's text: exact for a pipe or a file, and tamed for a terminal.
+pub fn text(text: &str) -> io::Result<()> {
+    let mut out = io::stdout();
+    out.write_all(if out.is_terminal() { visible_lines(text) } else { text.into() }.as_bytes())?;
+    if text.ends_with('\n') { Ok(()) } else { writeln!(out) }
+}
+
+pub fn visible_lines(text: &str) -> String {
+    let tame = |line: &str| line.split('\t').map(visible).collect::<Vec<_>>().join("\t");
+    text.split('\n').map(|line| tame(line.strip_suffix('\r').unwrap_or(line))).collect::<Vec<_>>().join("\n")
+}

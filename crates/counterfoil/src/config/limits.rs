@@ -1,0 +1,73 @@
+//! The `[limits]` table.
+
+use std::time::Duration;
+
+use jiff::{Span, SpanRelativeTo};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    #[serde(deserialize_with = "bytes")]
+    pub message_bytes: usize,
+    #[serde(deserialize_with = "argument_depth")]
+    pub argument_depth: usize,
+    pub tools: usize,
+    #[serde(deserialize_with = "bytes")]
+    pub token_bytes: usize,
+    /// How long a call may go without progress.
+    #[serde(deserialize_with = "duration")]
+    pub call_timeout: Duration,
+    /// How much of a call's arguments is kept readable beside its receipt.
+    #[serde(deserialize_with = "bytes")]
+    pub kept_argument_bytes: usize,
+    #[serde(deserialize_with = "duration")]
+    pub start_timeout: Duration,
+    /// How long a session, or a process, outlives its last use.
+    #[serde(deserialize_with = "duration")]
+    pub idle_timeout: Duration,
+    pub sessions: usize,
+    pub processes: usize,
+    pub open_calls: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            message_bytes: 64 << 20,
+            argument_depth: 128,
+            tools: 10_000,
+            token_bytes: 64 << 10,
+            call_timeout: Duration::from_mins(10),
+            kept_argument_bytes: 4 << 10,
+            start_timeout: Duration::from_mins(1),
+            idle_timeout: Duration::from_mins(30),
+            sessions: 10_000,
+            processes: 256,
+            open_calls: 10_000,
+        }
+    }
+}
+
+/// Reads "90s", "10m", "1h 30m" or "7d".
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const CENTURY: Duration = Duration::from_hours(24 * 36_525);
+    let signed = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    let duration = signed.ok().and_then(|signed| Duration::try_from(signed).ok());
+    let duration = duration.filter(|duration| !duration.is_zero() && *duration <= CENTURY);
+    duration.ok_or_else(|| "expected a length of time, such as \"30s\", \"10m\", \"12h\" or \"7d\"".into())
+}
+
+fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    parse_duration(&String::deserialize(input).unwrap_or_default()).map_err(D::Error::custom)
+}
+
+fn bytes<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
+    bytesize::ByteSize::deserialize(input)?.as_u64().try_into().map_err(D::Error::custom)
+}
+
+/// Constraints recurse into lists, so the stack bounds what can be allowed.
+fn argument_depth<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
+    Some(usize::deserialize(input)?).filter(|depth| *depth <= 1024).ok_or(D::Error::custom("the most is 1024"))
+}

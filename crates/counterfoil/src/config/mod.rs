@@ -1,0 +1,138 @@
+//! `counterfoil.toml`.
+
+mod limits;
+mod prepare;
+mod problem;
+mod server;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, path};
+
+use counterfoil_core::rules::{Decision, Globs, Rule, Rules, UnknownFolder};
+use counterfoil_sandbox::Launch;
+use etcetera::BaseStrategy;
+use indexmap::IndexMap;
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, Deserializer};
+
+pub use limits::{Limits, parse_duration};
+pub use problem::ConfigError;
+pub use server::{Naming, Remote, ServerConfig, Transport, Upstream};
+
+use self::problem::Problem;
+use self::server::ServerTable;
+use crate::files::{self, LocalPaths};
+
+#[derive(Debug)]
+pub struct Config {
+    pub rules: Rules,
+    pub servers: Vec<ServerConfig>,
+    /// The folders that `context__read` may read, resolved. Without any, it is not listed.
+    pub context_roots: Vec<PathBuf>,
+    pub limits: Limits,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    default: Option<Spanned<Decision>>,
+    #[serde(default)]
+    servers: IndexMap<Spanned<String>, ServerTable>,
+    context: Option<ContextTable>,
+    #[serde(default)]
+    rules: Vec<Spanned<Rule>>,
+    #[serde(default)]
+    limits: Limits,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ContextTable {
+    roots: Vec<Spanned<PathBuf>>,
+}
+
+impl Config {
+    /// Never in the working folder: a cloned repository must not start programs.
+    pub fn default_path() -> Option<PathBuf> {
+        Some(etcetera::choose_base_strategy().ok()?.config_dir().join("counterfoil/counterfoil.toml"))
+    }
+
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        Self::parse(&Self::read(path)?, path)
+    }
+
+    pub fn read(path: &Path) -> Result<String, ConfigError> {
+        files::read_text(path).map_err(|error| ConfigError(format!("cannot read {}: {error}", path.display())))
+    }
+
+    /// `path` is where the text came from, which relative paths start from.
+    pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
+        Self::parse_with(text, path, &|name| env::var(name).ok())
+    }
+
+    fn parse_with(text: &str, path: &Path, variables: prepare::Lookup) -> Result<Self, ConfigError> {
+        let absolute = path::absolute(path).map_err(|error| ConfigError(format!("{}: {error}", path.display())))?;
+        let parse = || {
+            let mut root = DeTable::parse(text)?;
+            prepare::prepare(root.get_mut(), variables)?;
+            File::deserialize(Deserializer::from(root))?.check(absolute.parent().unwrap_or(&absolute))
+        };
+        parse().map_err(|problem: Problem| problem.show(path, text))
+    }
+
+    /// One server as it would run without us: in this folder and environment, with everything allowed.
+    pub fn wrapping(program: OsString, args: Vec<OsString>) -> Self {
+        let name = Path::new(&program).file_name().unwrap_or_default().to_string_lossy().into();
+        let transport = Transport::Stdio(Launch { program, args, env: env::vars_os().collect(), folder: ".".into() });
+        let upstream = Upstream { name, transport, shared: false, sampling: true };
+        Self {
+            rules: Rules::allow_all(),
+            servers: vec![ServerConfig { upstream, naming: Naming::Verbatim, read_only: Globs::default() }],
+            context_roots: Vec::new(),
+            limits: Limits::default(),
+            warnings: vec![
+                "with no config every call is allowed and gets a receipt; nothing is pinned or confined".into(),
+            ],
+        }
+    }
+}
+
+impl File {
+    fn check(self, folder: &Path) -> Result<Config, Problem> {
+        let default = self.default.unwrap_or(Spanned::new(0..0, Decision::Ask));
+        if *default.get_ref() == Decision::Allow {
+            let advice =
+                "the default is \"ask\" or \"deny\"; to allow everything, add a rule with decision = \"allow\"";
+            return Err(Problem::at(default.span(), advice));
+        }
+        let (spans, rules): (Vec<_>, _) = self.rules.into_iter().map(|rule| (rule.span(), rule.into_inner())).unzip();
+        let rules = Rules::compile(default.into_inner(), rules, &LocalPaths { base: Some(folder) });
+        let place = |error: UnknownFolder| Problem::at(spans.get(error.rule).cloned().unwrap_or_default(), error);
+
+        let unenforced = self.servers.values().any(ServerTable::asks_for_confinement);
+        let warning = "`sandbox` and `pin` are not enforced yet: servers run unconfined and unpinned";
+        let resolve_root = |root: Spanned<PathBuf>| {
+            let path = folder.join(root.get_ref());
+            let resolved = path.read_dir().and_then(|_| path.canonicalize());
+            resolved.map_err(|error| Problem::at(root.span(), format!("cannot open {}: {error}", path.display())))
+        };
+        Ok(Config {
+            rules: rules.map_err(place)?,
+            servers: self.servers.into_iter().map(|(name, it)| it.check(&name, folder)).collect::<Result<_, _>>()?,
+            context_roots: self
+                .context
+                .into_iter()
+                .flat_map(|it| it.roots)
+                .map(resolve_root)
+                .collect::<Result<_, _>>()?,
+            limits: self.limits,
+            warnings: unenforced.then(|| warning.into()).into_iter().collect(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,132 @@
+//! What a caller is shown, and the requests that need no receipt because they run nothing.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use counterfoil_core::json::{Json, Object};
+use counterfoil_core::rules::{Decision, Subject};
+use futures_util::future::join_all;
+
+use super::call::check_params;
+use super::catalog::{Catalog, Entry};
+use super::routing::Route;
+use super::{Access, delivery};
+use crate::mcp::headers::Mirror;
+use crate::mcp::{Client, Level, List, Nobody, RpcError};
+use crate::target::{Instance, Origin, Patience, Subscription};
+
+impl Access {
+    /// The definitions of all that the caller could use, in a stable order.
+    pub async fn list(&self, list: List) -> Vec<Json> {
+        let catalog = self.freshen_all(list, Patience::Shared).await;
+        self.visible(&catalog, list).map(|(_, entry)| entry.definition.clone()).collect()
+    }
+
+    /// Changes whenever clients should be told that a list has.
+    pub fn revision(&self, list: List) -> u64 {
+        let (catalog, mut hasher) = (self.catalog(), DefaultHasher::new());
+        catalog.setup.generation.hash(&mut hasher);
+        catalog.members.iter().for_each(|member| member.instance.revision(list).hash(&mut hasher));
+        hasher.finish()
+    }
+
+    /// Each server, once it has started or failed to.
+    pub async fn servers(&self, patience: Patience) -> Vec<Arc<Instance>> {
+        let catalog = self.freshen_all(List::Tools, patience).await;
+        catalog.members.iter().map(|member| member.instance.clone()).collect()
+    }
+
+    /// The most lenient decision that a call to this listed tool could get.
+    pub fn best_case_for_tool(&self, name: &str) -> Decision {
+        let catalog = self.catalog();
+        let entry = catalog.table(List::Tools).get(name);
+        entry.map_or(Decision::Deny, |entry| self.best_case(&catalog, &entry.subject(List::Tools, name)))
+    }
+
+    /// The arguments of this tool that a client must repeat in HTTP headers.
+    pub async fn mirrors(&self, tool: &str) -> Vec<Mirror> {
+        self.route(List::Tools, tool).await.map(|route| route.mirrors().to_vec()).unwrap_or_default()
+    }
+
+    /// Lets a client hear what servers say outside its calls, for as long as its owner keeps it.
+    pub fn join(&self, client: &Arc<dyn Client>) {
+        self.view.audience.join(client);
+    }
+
+    pub async fn set_log_level(&self, level: Level) {
+        join_all(self.catalog().members.iter().map(|member| member.instance.lower_log_level(level))).await;
+    }
+
+    pub fn note_roots_changed(&self) {
+        self.catalog().members.iter().for_each(|member| member.instance.note_roots_changed());
+    }
+
+    pub async fn complete(&self, mut params: Object) -> Result<Object, RpcError> {
+        let mut reference = params.object("ref");
+        check_params(&params).and(check_params(&reference)).map_err(RpcError::invalid_params)?;
+        let (list, key) = match reference.str("type").as_deref() {
+            Some("ref/prompt") => (List::Prompts, "name"),
+            Some("ref/resource") => (List::Templates, "uri"),
+            _ => return Err(RpcError::invalid_params("`ref` must name a prompt or a resource")),
+        };
+        let (route, instance) = self.allowed_route(list, &reference.str(key).unwrap_or_default()).await?;
+        // We declare completion for every server, so we answer for those that have none.
+        if !instance.hello().is_some_and(|hello| hello.declares("completions") || hello.version == "2024-11-05") {
+            return Ok(Object::default().with("completion", serde_json::json!({"values": []})));
+        }
+        reference.set(key, route.real_name.as_str());
+        params.set("ref", reference);
+        let answer = instance.request("completion/complete", params, &[], &self.origin(Arc::new(Nobody), None)).await;
+        answer.map_err(|failure| delivery::as_error(instance.name(), failure))
+    }
+
+    pub async fn subscribe(&self, uri: &str, client: Arc<dyn Client>) -> Result<Subscription, RpcError> {
+        let (route, instance) = self.allowed_route(List::Resources, uri).await?;
+        let subscription = instance.subscribe(&route.real_name, uri, client).await;
+        subscription.map_err(|failure| delivery::as_error(instance.name(), failure))
+    }
+
+    pub(super) fn origin(&self, client: Arc<dyn Client>, log_level: Option<Level>) -> Origin {
+        Origin { agent: self.caller.agent.clone(), dialect: self.dialect.clone(), log_level, client }
+    }
+
+    pub(super) async fn freshen_all(&self, list: List, patience: Patience) -> Arc<Catalog> {
+        join_all(self.catalog().members.iter().map(|member| member.instance.freshen(list, patience))).await;
+        let catalog = self.catalog();
+        if list == List::Tools {
+            catalog.lint();
+        }
+        catalog
+    }
+
+    /// What the caller could never use is not shown.
+    pub(super) fn visible<'a>(
+        &self,
+        catalog: &'a Catalog,
+        list: List,
+    ) -> impl Iterator<Item = (&'a String, &'a Entry)> {
+        let is_visible = move |(name, entry): &(&String, &Entry)| {
+            self.best_case(catalog, &entry.subject(list, name)) != Decision::Deny
+        };
+        catalog.table(list).iter().filter(is_visible)
+    }
+
+    fn best_case(&self, catalog: &Catalog, subject: &Subject) -> Decision {
+        match &self.caller.token {
+            Some(token) if !subject.could_match(token.grants(subject.kind)) => Decision::Deny,
+            _ => catalog.setup.rules.best_case(&self.caller.agent, subject),
+        }
+    }
+
+    /// Completions and updates tell of a thing, so they are for callers that some rule allows it to.
+    async fn allowed_route(&self, list: List, name: &str) -> Result<(Route, Arc<Instance>), RpcError> {
+        let route = self.route(list, name).await?;
+        let decision = self.best_case(&route.catalog, &list.subject(name).also_known_as(&route.natural_name));
+        match route.member.as_ref().filter(|_| decision == Decision::Allow) {
+            Some(member) => Ok((route.clone(), member.instance.clone())),
+            None => {
+                Err(RpcError::new(RpcError::REFUSED, format_args!("Counterfoil does not allow this {}", list.kind())))
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The one way in: every edge turns its requests into operations on an [`Access`].
+
+mod admission;
+mod call;
+mod caller;
+mod catalog;
+mod delivery;
+mod greeting;
+mod listing;
+mod pipeline;
+mod record;
+mod reload;
+mod routing;
+mod setup;
+mod tasks;
+mod views;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use counterfoil_core::token::TokenError;
+use counterfoil_store::{MissingCheckpoint, Store};
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+pub use call::{Call, Method, Reply, Standing};
+pub use caller::{Caller, check_agent_name};
+
+use self::caller::Tokens;
+use self::catalog::Catalog;
+use self::setup::Setup;
+use self::tasks::Tasks;
+use self::views::{View, Views};
+use crate::config::{Config, Limits};
+use crate::mcp::{Dialect, RpcError};
+use crate::state::State;
+use crate::target::Host;
+
+pub struct Gateway {
+    state: State,
+    store: Store,
+    host: Arc<Host>,
+    setup: RwLock<Arc<Setup>>,
+    views: Views,
+    tokens: Tokens,
+    tasks: Tasks,
+    open_calls: AtomicUsize,
+}
+
+/// One caller's way to its servers. They keep running for as long as this is held, and a while longer.
+#[derive(Clone)]
+pub struct Access {
+    gateway: Arc<Gateway>,
+    view: Arc<View>,
+    caller: Caller,
+    dialect: Dialect,
+}
+
+impl Gateway {
+    /// Opens and recovers the store. Servers start when they are first needed. Call this within a runtime.
+    pub fn open(config: Config, state: State) -> counterfoil_store::Result<Arc<Self>> {
+        let host = Arc::new(Host {
+            limits: config.limits.into(),
+            changes: watch::Sender::new(()),
+            sign_ins: state.sign_ins(),
+            supervisors: Default::default(),
+            stopping: Default::default(),
+        });
+        let gateway = Arc::new(Self {
+            store: state.open_store(MissingCheckpoint::Refuse)?,
+            setup: Arc::new(Setup::new(config, &host, None)).into(),
+            views: Views::default(),
+            tokens: Tokens::default(),
+            tasks: Tasks::default(),
+            open_calls: 0.into(),
+            state,
+            host,
+        });
+        tokio::spawn(views::expire_idle(Arc::downgrade(&gateway)));
+        Ok(gateway)
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.host.limits()
+    }
+
+    pub fn authenticate(&self, token: &str) -> Result<Caller, TokenError> {
+        self.tokens.authenticate(token, self.state.key().public(), self.limits().token_bytes)
+    }
+
+    /// `session` tells apart one agent's clients, where they cannot share servers.
+    pub fn access(
+        self: &Arc<Self>,
+        caller: Caller,
+        dialect: Dialect,
+        session: Option<u64>,
+    ) -> Result<Access, RpcError> {
+        let view = self.views.get(self, &caller.agent, &dialect, session)?;
+        Ok(Access { gateway: self.clone(), view, caller, dialect })
+    }
+
+    /// Signalled whenever any list may have changed.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.host.changes.subscribe()
+    }
+
+    /// Resolves if receipts can no longer be stored.
+    pub async fn failed(&self) -> counterfoil_store::Error {
+        self.store.failed().await
+    }
+
+    /// Gives open calls this long to finish.
+    pub async fn drain(&self, grace: Duration) {
+        const STEP: Duration = Duration::from_millis(10);
+        let drained = async {
+            while self.open_calls.load(Ordering::Relaxed) > 0 {
+                tokio::time::sleep(STEP).await;
+            }
+        };
+        let _ = tokio::time::timeout(grace, drained).await;
+    }
+
+    /// Ends every server, and signs a last checkpoint.
+    pub async fn close(&self) {
+        self.host.stopping.cancel();
+        self.host.supervisors.close();
+        self.host.supervisors.wait().await;
+        self.store.close();
+    }
+
+    fn setup(&self) -> Arc<Setup> {
+        self.setup.read().clone()
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.host.stopping.cancel();
+    }
+}
+
+impl Access {
+    pub fn dialect(&self) -> &Dialect {
+        &self.dialect
+    }
+
+    /// The catalog as it is now. One call uses one catalog's rules throughout.
+    fn catalog(&self) -> Arc<Catalog> {
+        self.view.catalog(&self.gateway.setup())
+    }
+}
+
+impl Drop for Access {
+    fn drop(&mut self) {
+        self.view.touch();
+    }
+}

@@ -1,0 +1,170 @@
+//! Finds the server behind a name or a URI.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use counterfoil_core::json::{Json, Object};
+use counterfoil_core::text::{clip, nearest};
+use futures_util::future::{join, join_all};
+use parking_lot::Mutex;
+
+use super::Access;
+use super::catalog::{Catalog, Member};
+use crate::mcp::headers::Mirror;
+use crate::mcp::{List, RpcError};
+use crate::target::{Item, Patience};
+
+const MAX_LINKS: usize = 10_000;
+
+#[derive(Clone)]
+pub struct Route {
+    pub catalog: Arc<Catalog>,
+    /// Absent for a built-in tool.
+    pub member: Option<Member>,
+    /// The name or URI that the server knows.
+    pub real_name: String,
+    pub natural_name: String,
+    item: Option<Arc<Item>>,
+}
+
+/// Resources that tools have linked to, which need be in no list, with the names of their servers.
+#[derive(Default)]
+pub struct Links(Mutex<HashMap<String, String>>);
+
+impl Route {
+    fn listed(catalog: &Arc<Catalog>, list: List, name: &str) -> Option<Self> {
+        let entry = catalog.table(list).get(name)?;
+        Some(Self {
+            catalog: catalog.clone(),
+            member: entry.member.clone(),
+            real_name: entry.item.name.clone(),
+            natural_name: entry.natural_name.clone(),
+            item: Some(entry.item.clone()),
+        })
+    }
+
+    fn unlisted(catalog: &Arc<Catalog>, member: &Member, uri: &str) -> Self {
+        let (catalog, member) = (catalog.clone(), Some(member.clone()));
+        Self { catalog, member, real_name: uri.into(), natural_name: uri.into(), item: None }
+    }
+
+    pub fn mirrors(&self) -> &[Mirror] {
+        self.item.as_ref().map_or(&[], |item| &item.mirrors)
+    }
+}
+
+impl Access {
+    pub(super) async fn route(&self, list: List, name: &str) -> Result<Route, RpcError> {
+        let is_outdated = |route: &Route| route.member.as_ref().is_some_and(|it| it.instance.is_outdated(list));
+        match Route::listed(&self.catalog(), list, name) {
+            Some(route) if !is_outdated(&route) => Ok(route),
+            _ if matches!(list, List::Tools | List::Prompts) => Box::pin(self.route_name(list, name)).await,
+            _ => Box::pin(self.route_uri(list, name)).await,
+        }
+    }
+
+    /// Only the servers that could have the name are started, or waited for.
+    async fn route_name(&self, list: List, name: &str) -> Result<Route, RpcError> {
+        let before = self.catalog();
+        for patience in [Patience::Shared, Patience::Full] {
+            join_all(before.owners(name).map(|member| member.instance.freshen(list, patience))).await;
+            let catalog = self.catalog();
+            if list == List::Tools {
+                catalog.lint();
+            }
+            if let Some(route) = Route::listed(&catalog, list, name) {
+                return Ok(route);
+            }
+        }
+        let catalog = self.catalog();
+        let failure = catalog.owners(name).find_map(|it| Some((it.instance.name(), it.instance.report().failure?)));
+        let hint = match (failure, nearest(name, self.visible(&catalog, list).map(|(name, _)| &**name))) {
+            (Some((server, failure)), _) => format!(". The server `{server}` did not start: {failure}"),
+            (None, Some(guess)) => format!(". Did you mean {guess}?"),
+            (None, None) => String::new(),
+        };
+        Err(RpcError::invalid_params(format_args!("Unknown {}: {}{hint}", list.kind(), clip(name, 256))))
+    }
+
+    /// A URI goes to one server only, so that no other learns of it.
+    async fn route_uri(&self, list: List, uri: &str) -> Result<Route, RpcError> {
+        let catalog = self.catalog();
+        if let [only] = &catalog.members[..] {
+            return Ok(Route::unlisted(&catalog, only, uri));
+        }
+        join(self.freshen_all(List::Resources, Patience::Shared), self.freshen_all(List::Templates, Patience::Shared))
+            .await;
+        let catalog = self.catalog();
+        let prefixed = || catalog.members.iter().find_map(|it| Some((it, uri.strip_prefix(&it.uri_prefix())?)));
+        let linked = || {
+            let server = self.view.links.0.lock().get(uri).cloned()?;
+            catalog.members.iter().find(|member| member.instance.name() == server)
+        };
+        let owner = || Some((linked().or_else(|| likeliest_owner(&catalog, uri))?, uri));
+        let unlisted = || prefixed().or_else(owner).map(|(member, uri)| Route::unlisted(&catalog, member, uri));
+        Route::listed(&catalog, list, uri).or_else(unlisted).ok_or_else(|| {
+            let code =
+                if self.dialect.version.is_stateless() { RpcError::INVALID_PARAMS } else { RpcError::UNKNOWN_RESOURCE };
+            RpcError::new(code, "Resource not found").with_data(Object::default().with("uri", &*clip(uri, 2048)))
+        })
+    }
+}
+
+/// The server with the most specific template that fits, else the only one with resources, else
+/// the one whose own URIs begin most like this.
+fn likeliest_owner<'a>(catalog: &'a Catalog, uri: &str) -> Option<&'a Member> {
+    let best = |lists: &[List], score: &dyn Fn(&str) -> Option<usize>| {
+        let entries = lists.iter().flat_map(|list| catalog.table(*list).values());
+        let scored = entries.filter_map(|entry| Some((score(&entry.item.name)?, entry.member.as_ref()?)));
+        scored.min_by_key(|(score, _)| std::cmp::Reverse(*score)).map(|(_, member)| member)
+    };
+    let only = || {
+        let mut able =
+            catalog.members.iter().filter(|it| it.instance.hello().is_some_and(|it| it.declares("resources")));
+        able.next().filter(|_| able.next().is_none())
+    };
+    let shared_start = |known: &str| {
+        let length = known.bytes().zip(uri.bytes()).take_while(|(a, b)| a == b).count();
+        (length > uri.find(':')?).then_some(length)
+    };
+    best(&[List::Templates], &|template| fit(template, uri))
+        .or_else(only)
+        .or_else(|| best(&[List::Resources, List::Templates], &shared_start))
+}
+
+/// How much of the URI is the template's own text, if it could be an expansion of it.
+fn fit(template: &str, uri: &str) -> Option<usize> {
+    let mut literals = template.split(['{', '}']).step_by(2);
+    let rest = uri.strip_prefix(literals.next()?)?;
+    let literals: Vec<&str> = literals.collect();
+    let (last, middle) = literals.split_last()?;
+    middle.iter().try_fold(rest.strip_suffix(last)?, |rest, literal| Some(rest.split_once(literal)?.1))?;
+    Some(uri.len() - rest.len() + literals.concat().len())
+}
+
+impl Links {
+    pub fn note(&self, server: &str, result: &Object) {
+        let content = result.get("content").filter(|content| content.text().contains("\"uri\""));
+        for part in content.into_iter().filter_map(Json::as_array).flatten() {
+            if let Some(uri) = part.get("uri").or_else(|| part.at(&["resource", "uri"])).and_then(|uri| uri.decode()) {
+                let mut links = self.0.lock();
+                if links.len() == MAX_LINKS {
+                    links.clear();
+                }
+                links.insert(uri, server.into());
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fit;
+
+    #[test]
+    fn a_uri_fits_a_template_by_its_literal_parts() {
+        assert_eq!(fit("db://{table}/rows/{id}.json", "db://a/rows/1.json"), Some(16));
+        assert_eq!(fit("db://{+rest}", "db://a/rows/1.json"), Some(5));
+        assert_eq!([fit("db://{table}/rows/{id}", "db://a/cols/1"), fit("db://a", "db://ab")], [None, None]);
+    }
+}

@@ -1,0 +1,27 @@
+//! The way back from a server to whoever called it.
+
+use counterfoil_core::json::Object;
+use futures_util::future::BoxFuture;
+
+use super::{Answer, RpcError};
+
+/// What a server may do to its client. The defaults are a client that hears and answers nothing.
+pub trait Client: Send + Sync {
+    fn notify<'a>(&'a self, _method: &'a str, _params: Object) -> BoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
+
+    /// Dropping the future withdraws the question.
+    fn ask<'a>(&'a self, method: &'a str, _params: Object) -> BoxFuture<'a, Answer> {
+        Box::pin(async move { Err(RpcError::unknown_method(method)) })
+    }
+
+    /// Resolves once the client has read enough of what was sent to it to take more.
+    fn room(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+}
+
+pub struct Nobody;
+
+impl Client for Nobody {}

@@ -1,0 +1,56 @@
+//! The MCP wire, shared by the side that faces clients and the side that faces servers.
+
+mod client;
+mod dialect;
+mod error;
+pub mod headers;
+mod lines;
+mod list;
+mod message;
+mod outbox;
+mod salvage;
+
+use counterfoil_core::json::{Json, Object};
+use serde_json::json;
+
+pub use client::{Client, Nobody};
+pub use dialect::{Dialect, Level, Version};
+pub use error::RpcError;
+pub use lines::{LineReader, write_lines};
+pub use list::List;
+pub use message::{Answer, Incoming, Malformed, Message, Request};
+pub use outbox::{Letters, Outbox};
+pub use salvage::Oversized;
+
+/// Keys of `_meta`.
+pub mod meta {
+    pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+    pub const CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+    pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+    pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+    pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
+    pub const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
+    pub const PROGRESS: &str = "progressToken";
+    pub const RECEIPT: &str = "counterfoil/receipt";
+}
+
+/// How we name ourselves to clients and servers.
+pub fn implementation() -> Json {
+    json!({"name": "counterfoil", "version": env!("CARGO_PKG_VERSION")}).into()
+}
+
+/// A tool's result that is just this text.
+pub fn text_result(text: &str) -> Object {
+    Object::default().with("content", Json::array([&Object::default().with("type", "text").with("text", text).into()]))
+}
+
+/// A result that tells the model why its call did not work.
+pub fn error_result(text: &str) -> Object {
+    text_result(text).with("isError", Json::TRUE)
+}
+
+/// Says how the stateless era may cache a result: never for others, as rules differ by caller.
+pub fn mark_private(result: &mut Object) {
+    result.set_default("ttlMs", Json::of(&0));
+    result.set("cacheScope", "private");
+}

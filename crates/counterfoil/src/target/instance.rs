@@ -1,0 +1,166 @@
+//! One tenant's process of a server, or its session with a remote one.
+
+use std::sync::Arc;
+
+use counterfoil_core::json::Object;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::DropGuard;
+
+use super::connection::Connection;
+use super::supervisor::{Health, Supervisor};
+use super::{Audience, Failure, Hello, Item, Origin, Server, Subscription, bridge};
+use crate::mcp::headers::Mirror;
+use crate::mcp::{Client, Dialect, Level, List, Message};
+
+/// Dropping this ends the process.
+pub struct Instance {
+    supervisor: Arc<Supervisor>,
+    _stop: DropGuard,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Patience {
+    /// Other servers' answers are being held up.
+    Shared,
+    /// Only this server will do.
+    Full,
+}
+
+/// How an instance is doing, for people.
+pub struct Report {
+    pub hello: Option<Arc<Hello>>,
+    /// Why it is not running, if it has failed.
+    pub failure: Option<String>,
+    pub problems: Vec<String>,
+    pub stderr: Vec<String>,
+}
+
+impl Instance {
+    pub(super) fn new(server: Arc<Server>, dialect: Dialect, audience: Arc<Audience>) -> Arc<Self> {
+        let supervisor = Supervisor::new(server, dialect, audience);
+        Arc::new(Self { _stop: supervisor.stop.clone().drop_guard(), supervisor })
+    }
+
+    pub fn server(&self) -> &Arc<Server> {
+        &self.supervisor.server
+    }
+
+    pub fn name(&self) -> &str {
+        &self.server().config.name
+    }
+
+    /// What the server said of itself when it last started.
+    pub fn hello(&self) -> Option<Arc<Hello>> {
+        self.supervisor.last_hello.lock().clone()
+    }
+
+    pub fn items(&self, list: List) -> Vec<Arc<Item>> {
+        self.supervisor.lists.get(list).borrow().items.clone()
+    }
+
+    pub fn is_known(&self, list: List) -> bool {
+        self.supervisor.lists.get(list).borrow().is_known()
+    }
+
+    pub fn is_outdated(&self, list: List) -> bool {
+        self.supervisor.lists.get(list).borrow().is_outdated()
+    }
+
+    /// Changes when the items of any list do.
+    pub fn version(&self) -> u64 {
+        self.supervisor.lists.version()
+    }
+
+    /// Changes when clients should be told that this list has.
+    pub fn revision(&self, list: List) -> u64 {
+        self.supervisor.lists.get(list).borrow().revision
+    }
+
+    pub fn report(&self) -> Report {
+        let problems = List::ALL.map(|list| self.supervisor.lists.get(list).borrow().problems.clone());
+        let failure = self.supervisor.health.borrow().failure().map(String::from);
+        Report { hello: self.hello(), failure, problems: problems.concat(), stderr: self.supervisor.stderr.lines() }
+    }
+
+    /// Starts the server if need be, and brings a list up to date, as far as is worth waiting for.
+    pub async fn freshen(&self, list: List, patience: Patience) {
+        let mut listing = self.supervisor.lists.get(list).subscribe();
+        // A notice that came during the first fetch calls for a second.
+        for _ in 0..2 {
+            let mut until = self.supervisor.want(list);
+            if patience == Patience::Full && !listing.borrow().is_known() {
+                // If it will not start, the listing says why.
+                let _ = self.connection().await;
+                until = Instant::now() + self.supervisor.server.limits().start_timeout;
+            }
+            let has_settled = timeout_at(until, listing.wait_for(|listing| listing.is_settled())).await.is_ok();
+            if !has_settled || !listing.borrow().is_outdated() {
+                return;
+            }
+        }
+    }
+
+    /// Sends a client's request, translated as need be. It is sent again only if it provably never arrived.
+    pub async fn request(
+        &self,
+        method: &'static str,
+        params: Object,
+        mirrors: &[Mirror],
+        origin: &Origin,
+    ) -> Result<Object, Failure> {
+        let mut tries_left = 2;
+        loop {
+            let connection = self.connection().await?;
+            match bridge::relay(&connection, method, params.clone(), mirrors, origin).await {
+                Err(Failure::NotSent(_)) if connection.is_closed() && tries_left > 0 => tries_left -= 1,
+                outcome => {
+                    if method == "tools/call" {
+                        self.supervisor.lists.note_call();
+                    }
+                    return outcome;
+                }
+            }
+        }
+    }
+
+    /// Tells `client` of updates to a resource, which it knows as `alias`, across restarts too.
+    pub async fn subscribe(&self, uri: &str, alias: &str, client: Arc<dyn Client>) -> Result<Subscription, Failure> {
+        let subscription = Subscription::new(self.supervisor.clone(), uri, alias, client);
+        self.connection().await?.subscribe(uri).await?;
+        Ok(subscription)
+    }
+
+    pub async fn lower_log_level(&self, level: Level) {
+        if let Some(connection) = self.supervisor.connection() {
+            connection.lower_log_level(level).await;
+        }
+    }
+
+    pub fn note_roots_changed(&self) {
+        if let Some(connection) = self.supervisor.connection().filter(|it| it.may_use("roots")) {
+            connection.send_later(Message::notification("notifications/roots/list_changed", Object::default()));
+        }
+    }
+
+    /// Waits for the server to be up, or for one more attempt to start it to fail.
+    async fn connection(&self) -> Result<Arc<Connection>, Failure> {
+        if let Some(connection) = self.supervisor.connection() {
+            return Ok(connection);
+        }
+        let mut health = self.supervisor.health.subscribe();
+        self.supervisor.hurry();
+        let wait = async {
+            while health.changed().await.is_ok() {
+                match &*health.borrow_and_update() {
+                    Health::Up(connection) if !connection.is_closed() => return Ok(connection.clone()),
+                    Health::Failed(reason) => return Err(reason.clone()),
+                    _ => self.supervisor.hurry(),
+                }
+            }
+            Err("it has stopped".into())
+        };
+        let limit = self.supervisor.server.limits().start_timeout;
+        let late = |_| Err(format!("it did not start within {limit:?} (limits.start_timeout)"));
+        timeout(limit, wait).await.unwrap_or_else(late).map_err(Failure::NotSent)
+    }
+}

@@ -1,0 +1,94 @@
+//! What calls are sent to: MCP servers, and the tools that are built in.
+//!
+//! A [`Server`] of the config has an [`Instance`] for each tenant. An instance keeps one connection
+//! alive over a wire, and the bridge translates when client and server are of different eras.
+
+mod audience;
+mod bridge;
+mod connection;
+pub mod context;
+mod definition;
+mod handshake;
+mod inbound;
+mod instance;
+mod lists;
+mod open_requests;
+mod server;
+mod subscriptions;
+mod supervisor;
+mod wire;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use parking_lot::RwLock;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+pub use audience::Audience;
+pub use definition::Item;
+pub use handshake::Hello;
+pub use instance::{Instance, Patience, Report};
+pub use server::Server;
+pub use subscriptions::Subscription;
+
+use crate::config::Limits;
+use crate::mcp::{Client, Dialect, Level, RpcError};
+
+/// What all of a gateway's servers share.
+pub struct Host {
+    pub limits: RwLock<Limits>,
+    /// Signalled whenever any list may have changed.
+    pub changes: watch::Sender<()>,
+    pub sign_ins: PathBuf,
+    pub supervisors: TaskTracker,
+    pub stopping: CancellationToken,
+}
+
+impl Host {
+    pub fn limits(&self) -> Limits {
+        *self.limits.read()
+    }
+}
+
+/// Who a request is made for, and the way back to them.
+#[derive(Clone)]
+pub struct Origin {
+    pub agent: Arc<str>,
+    pub dialect: Dialect,
+    /// The least severe log message that the client has asked for.
+    pub log_level: Option<Level>,
+    pub client: Arc<dyn Client>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    /// The server's own answer.
+    #[error("{0}")]
+    Error(RpcError),
+    /// The request did not reach the server, so it is safe to send again.
+    #[error("{0}")]
+    NotSent(String),
+    #[error("it answered HTTP {status}{detail}")]
+    Status { status: StatusCode, detail: String },
+    /// The request may have run.
+    #[error("{0}")]
+    Lost(String),
+    #[error("it made no progress for {0:?} (limits.call_timeout)")]
+    TimedOut(Duration),
+}
+
+impl From<RpcError> for Failure {
+    fn from(error: RpcError) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl Failure {
+    fn code(&self) -> Option<i64> {
+        if let Self::Error(error) = self { error.code() } else { None }
+    }
+}

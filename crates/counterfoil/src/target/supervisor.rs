@@ -1,0 +1,189 @@
+//! Keeps one instance connected: starts it, notices its end, and starts it again with backoff.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::connection::Connection;
+use super::handshake::{self, Opening};
+use super::lists::Lists;
+use super::subscriptions::Subscribers;
+use super::wire::StderrTail;
+use super::{Audience, Failure, Hello, Server};
+use crate::mcp::{Dialect, List};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_mins(1);
+/// The longest backoff while a call is waiting.
+const HURRIED_BACKOFF: Duration = Duration::from_secs(1);
+/// A server that ran this long is not crashing in a loop.
+const STABLE: Duration = Duration::from_secs(10);
+
+pub enum Health {
+    Starting,
+    Up(Arc<Connection>),
+    /// The last attempt to start it failed. Another will follow.
+    Failed(String),
+}
+
+impl Health {
+    pub fn failure(&self) -> Option<&str> {
+        if let Self::Failed(reason) = self { Some(reason) } else { None }
+    }
+}
+
+pub struct Supervisor {
+    pub server: Arc<Server>,
+    pub dialect: Dialect,
+    pub audience: Arc<Audience>,
+    pub health: watch::Sender<Health>,
+    pub last_hello: Mutex<Option<Arc<Hello>>>,
+    pub lists: Lists,
+    pub subscribers: Subscribers,
+    pub stderr: Arc<StderrTail>,
+    pub stop: CancellationToken,
+    started: OnceLock<Instant>,
+    is_wanted: Notify,
+}
+
+impl Supervisor {
+    pub fn new(server: Arc<Server>, dialect: Dialect, audience: Arc<Audience>) -> Arc<Self> {
+        Arc::new(Self {
+            health: watch::Sender::new(Health::Starting),
+            last_hello: Mutex::default(),
+            lists: Lists::new(server.host.changes.clone()),
+            subscribers: Subscribers::default(),
+            stderr: Arc::default(),
+            stop: server.host.stopping.child_token(),
+            started: OnceLock::new(),
+            is_wanted: Notify::new(),
+            server,
+            dialect,
+            audience,
+        })
+    }
+
+    pub fn connection(&self) -> Option<Arc<Connection>> {
+        match &*self.health.borrow() {
+            Health::Up(connection) if !connection.is_closed() => Some(connection.clone()),
+            _ => None,
+        }
+    }
+
+    /// Starts the server, or cuts its backoff short.
+    pub fn hurry(self: &Arc<Self>) {
+        self.start();
+        self.is_wanted.notify_one();
+    }
+
+    /// Fetches a list in the background if it is in doubt. Returns until when that is worth waiting for.
+    pub fn want(self: &Arc<Self>, list: List) -> Instant {
+        let started = self.start();
+        let (must_fetch, until) = self.lists.want(list, self.connection().is_none().then_some(started));
+        if must_fetch {
+            if self.health.borrow().failure().is_some() {
+                self.lists.note_failed_start();
+            }
+            tokio::spawn(self.stop.clone().run_until_cancelled_owned(self.clone().fetch(list)));
+        }
+        until
+    }
+
+    fn start(self: &Arc<Self>) -> Instant {
+        *self.started.get_or_init(|| {
+            self.server.host.supervisors.spawn(self.clone().supervise());
+            Instant::now()
+        })
+    }
+
+    async fn fetch(self: Arc<Self>, list: List) {
+        let (mut health, mut backoff) = (self.health.subscribe(), FIRST_BACKOFF);
+        loop {
+            match self.connection() {
+                Some(connection) if self.lists.fetch(list, &connection).await => return,
+                Some(_) => sleep(next(&mut backoff)).await,
+                None => drop(health.changed().await),
+            }
+        }
+    }
+
+    async fn supervise(self: Arc<Self>) {
+        let (name, mut opening, mut backoff) = (&self.server.config.name, Opening::first(&self), FIRST_BACKOFF);
+        while !self.stop.is_cancelled() {
+            let began = Instant::now();
+            match self.run_once(opening).await {
+                _ if self.stop.is_cancelled() => break,
+                Ok(ending) => {
+                    tracing::warn!("{name}: {ending}; it will be started again");
+                    self.health.send_replace(Health::Starting);
+                    if began.elapsed() > STABLE {
+                        backoff = FIRST_BACKOFF;
+                    }
+                }
+                Err((failure, reason)) => {
+                    if let Some(other) = opening.after(&failure, &self) {
+                        opening = other;
+                        continue;
+                    }
+                    if self.health.borrow().failure().is_none() {
+                        tracing::warn!("{name} did not start: {reason}");
+                    }
+                    opening = Opening::first(&self);
+                    self.health.send_replace(Health::Failed(reason));
+                    self.lists.note_failed_start();
+                }
+            }
+            self.pause(next(&mut backoff)).await;
+        }
+        self.health.send_replace(Health::Failed("it has been stopped".into()));
+    }
+
+    /// One life of the server. Returns how it ended, or why it never began.
+    async fn run_once(self: &Arc<Self>, opening: Opening) -> Result<String, (Failure, String)> {
+        let (connection, running) = Connection::open(self).map_err(|it| (it.clone(), it.to_string()))?;
+        let limit = self.server.limits().start_timeout;
+        let live = async {
+            let late = Failure::NotSent(format!("it did not answer within {limit:?} (limits.start_timeout)"));
+            timeout(limit, handshake::shake(&connection, opening)).await.unwrap_or(Err(late))?;
+            self.welcome(&connection);
+            Ok(connection.closed().await)
+        };
+        let outcome = self.stop.run_until_cancelled(live).await.unwrap_or(Ok("it has been stopped".into()));
+        let last_words = running.end(&connection).await;
+        match outcome {
+            Ok(ending) => Ok(format!("{ending}{last_words}")),
+            Err(failure) => Err((Failure::clone(&failure), format!("{failure}{last_words}"))),
+        }
+    }
+
+    fn welcome(self: &Arc<Self>, connection: &Arc<Connection>) {
+        *self.last_hello.lock() = Some(connection.hello());
+        self.health.send_replace(Health::Up(connection.clone()));
+        // It may have come back as another version.
+        self.lists.note_call();
+        for list in List::ALL.into_iter().filter(|list| self.lists.get(*list).borrow().is_known()) {
+            self.want(list);
+        }
+        for uri in self.subscribers.uris() {
+            let connection = connection.clone();
+            tokio::spawn(async move { connection.subscribe(&uri).await });
+        }
+    }
+
+    async fn pause(&self, backoff: Duration) {
+        let soonest = Instant::now() + backoff.min(HURRIED_BACKOFF);
+        tokio::select! {
+            () = sleep(backoff) => {}
+            () = async { self.is_wanted.notified().await; sleep_until(soonest).await } => {}
+            () = self.stop.cancelled() => {}
+        }
+    }
+}
+
+fn next(backoff: &mut Duration) -> Duration {
+    std::mem::replace(backoff, (*backoff * 2).min(MAX_BACKOFF))
+}
