@@ -74,8 +74,8 @@ fn show(reply: Reply, as_json: bool) -> Result<Exit> {
         (_, _, None) => Exit::Failed,
         (Standing::Invalid, ..) => Exit::Usage,
         (Standing::Refused, ..) => Exit::Refused,
-        (Standing::Allowed, Outcome::Ok, _) => Exit::Done,
-        (Standing::Allowed, ..) => Exit::Failed,
+        (Standing::Sound, Outcome::Ok, _) => Exit::Done,
+        (Standing::Sound, ..) => Exit::Failed,
     };
     match reply.answer {
         Ok(result) if as_json => output::json(result)?,

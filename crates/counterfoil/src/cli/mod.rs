@@ -42,7 +42,7 @@ enum Command {
     /// Start each server, and show how it is doing
     Status,
     /// Show, prove and verify what has happened
-    Log(log::Options),
+    Log(Box<log::Options>),
     /// Issue and inspect the tokens that HTTP callers need
     #[command(subcommand)]
     Token(token::Command),
@@ -94,7 +94,7 @@ fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Tools(options) => block_on(call::list(context, options)),
         Command::Call(options) => block_on(call::run(context, options)),
         Command::Status => block_on(status::run(context)),
-        Command::Log(options) => log::run(context, options),
+        Command::Log(options) => log::run(context, *options),
         Command::Token(command) => token::run(context, command),
         Command::Login(options) => block_on(login::login(context, options)),
         Command::Logout { server } => block_on(login::logout(context, &server)),
@@ -108,4 +108,14 @@ fn block_on(command: impl Future<Output = Result<Exit>>) -> Result<Exit> {
     // A read of a terminal may never return.
     runtime.shutdown_background();
     outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_commands_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::call::check_params;
 use super::pipeline::Stop;
-use super::routing::Route;
+use super::routing::{NoRoute, Route};
 use super::tasks::Task;
 use super::{Access, Call, Method};
 use crate::files::LocalPaths;
@@ -76,8 +76,10 @@ impl Access {
             }
         }
 
-        let unknown = |error| Stop::Invalid { reason: format!("unknown {}", subject.kind), error };
-        let route = self.route(list, &aim.name).await.map_err(unknown)?;
+        let route = self.route(list, &aim.name).await.map_err(|no_route| match no_route {
+            NoRoute::Unknown(error) => Stop::Invalid { reason: format!("unknown {}", subject.kind), error },
+            NoRoute::Unavailable(error) => Stop::Unavailable(error),
+        })?;
         let (setup, subject) = (&route.catalog.setup, subject.also_known_as(&route.natural_name));
         let target = match (&aim.task, &route.member) {
             (Some(task), _) => Target::Server(task.instance.upgrade().ok_or_else(|| invalid("the task has expired"))?),

@@ -74,7 +74,8 @@ pub enum Standing {
     Invalid,
     /// A rule, a token or a limit stood in its way.
     Refused,
-    Allowed,
+    /// Nothing was wrong with it, whether or not it then worked.
+    Sound,
 }
 
 /// Checks that a server cannot read another name or other arguments than the ones that we judge.

@@ -20,15 +20,19 @@ pub fn shape(ending: Result<Object, Stop>, method: Method, dialect: &Dialect, re
     let (standing, outcome, answer) = match ending {
         Ok(result) => {
             let outcome = if result.get("isError") == Some(&Json::TRUE) { Outcome::Error } else { Outcome::Ok };
-            (Standing::Allowed, outcome, Ok(result))
+            (Standing::Sound, outcome, Ok(result))
         }
-        Err(Stop::Failed { failure: Failure::Error(error), .. }) => (Standing::Allowed, Outcome::Error, Err(error)),
+        Err(Stop::Failed { failure: Failure::Error(error), .. }) => (Standing::Sound, Outcome::Error, Err(error)),
         Err(Stop::Failed { server, failure }) => {
-            (Standing::Allowed, outcome_of(&failure), explain(as_error(&server, failure)))
+            (Standing::Sound, outcome_of(&failure), explain(as_error(&server, failure)))
         }
         Err(Stop::Unrecorded(error)) => {
             let message = format_args!("the call was not made, as it could not be put on record: {error}");
-            (Standing::Allowed, Outcome::NotRun, Err(RpcError::internal(message)))
+            (Standing::Sound, Outcome::NotRun, Err(RpcError::internal(message)))
+        }
+        Err(Stop::Unavailable(error)) => {
+            record.note_decision(Decision::Deny, "its server is not available");
+            (Standing::Sound, Outcome::NotRun, explain(error))
         }
         Err(Stop::Invalid { reason, error }) => {
             record.note_decision(Decision::Deny, &reason);

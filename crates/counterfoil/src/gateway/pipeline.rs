@@ -21,6 +21,8 @@ pub enum Stop {
         reason: String,
         advice: String,
     },
+    /// Its server has never started, so there is no tool to judge it against.
+    Unavailable(RpcError),
     Unrecorded(counterfoil_store::Error),
     Failed {
         server: String,

@@ -8,11 +8,11 @@ use counterfoil_core::text::{clip, nearest};
 use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
 
-use super::Access;
 use super::catalog::{Catalog, Member};
+use super::{Access, delivery};
 use crate::mcp::headers::Mirror;
 use crate::mcp::{List, RpcError};
-use crate::target::{Item, Patience};
+use crate::target::{Failure, Item, Patience, Report};
 
 const MAX_LINKS: usize = 10_000;
 
@@ -27,9 +27,21 @@ pub struct Route {
     item: Option<Arc<Item>>,
 }
 
+pub enum NoRoute {
+    Unknown(RpcError),
+    /// The server that would have the name has never listed anything.
+    Unavailable(RpcError),
+}
+
 /// Resources that tools have linked to, which need be in no list, with the names of their servers.
 #[derive(Default)]
 pub struct Links(Mutex<HashMap<String, String>>);
+
+impl From<NoRoute> for RpcError {
+    fn from((NoRoute::Unknown(error) | NoRoute::Unavailable(error)): NoRoute) -> Self {
+        error
+    }
+}
 
 impl Route {
     fn listed(catalog: &Arc<Catalog>, list: List, name: &str) -> Option<Self> {
@@ -54,17 +66,17 @@ impl Route {
 }
 
 impl Access {
-    pub(super) async fn route(&self, list: List, name: &str) -> Result<Route, RpcError> {
+    pub(super) async fn route(&self, list: List, name: &str) -> Result<Route, NoRoute> {
         let is_outdated = |route: &Route| route.member.as_ref().is_some_and(|it| it.instance.is_outdated(list));
         match Route::listed(&self.catalog(), list, name) {
             Some(route) if !is_outdated(&route) => Ok(route),
             _ if matches!(list, List::Tools | List::Prompts) => Box::pin(self.route_name(list, name)).await,
-            _ => Box::pin(self.route_uri(list, name)).await,
+            _ => Box::pin(self.route_uri(list, name)).await.map_err(NoRoute::Unknown),
         }
     }
 
     /// Only the servers that could have the name are started, or waited for.
-    async fn route_name(&self, list: List, name: &str) -> Result<Route, RpcError> {
+    async fn route_name(&self, list: List, name: &str) -> Result<Route, NoRoute> {
         let before = self.catalog();
         for patience in [Patience::Shared, Patience::Full] {
             join_all(before.owners(name).map(|member| member.instance.freshen(list, patience))).await;
@@ -77,13 +89,19 @@ impl Access {
             }
         }
         let catalog = self.catalog();
-        let failure = catalog.owners(name).find_map(|it| Some((it.instance.name(), it.instance.report().failure?)));
-        let hint = match (failure, nearest(name, self.visible(&catalog, list).map(|(name, _)| &**name))) {
-            (Some((server, failure)), _) => format!(". The server `{server}` did not start: {failure}"),
-            (None, Some(guess)) => format!(". Did you mean {guess}?"),
-            (None, None) => String::new(),
-        };
-        Err(RpcError::invalid_params(format_args!("Unknown {}: {}{hint}", list.kind(), clip(name, 256))))
+        if let Some(Member { instance, .. }) = catalog.owners(name).find(|member| !member.instance.is_known(list)) {
+            let Report { failure, mut problems, .. } = instance.report();
+            let reason =
+                failure.or(problems.pop()).unwrap_or("it has not answered in time (limits.start_timeout)".into());
+            return Err(NoRoute::Unavailable(delivery::as_error(instance.name(), Failure::NotSent(reason))));
+        }
+        let guess = nearest(name, self.visible(&catalog, list).map(|(name, _)| &**name));
+        let hint = guess.map(|guess| format!(". Did you mean {guess}?")).unwrap_or_default();
+        Err(NoRoute::Unknown(RpcError::invalid_params(format_args!(
+            "Unknown {}: {}{hint}",
+            list.kind(),
+            clip(name, 256)
+        ))))
     }
 
     /// A URI goes to one server only, so that no other learns of it.

@@ -27,9 +27,10 @@ pub struct Task {
     id: String,
 }
 
-/// By agent and id.
 #[derive(Default)]
-pub struct Tasks(Mutex<IndexMap<(Arc<str>, String), Arc<Task>>>);
+pub struct Tasks(Mutex<IndexMap<AgentAndId, Arc<Task>>>);
+
+type AgentAndId = (Arc<str>, String);
 
 impl Tasks {
     pub fn get(&self, agent: &Arc<str>, id: &str) -> Option<Arc<Task>> {

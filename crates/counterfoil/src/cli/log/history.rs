@@ -14,6 +14,7 @@ use super::{Context, Log, moment, render};
 const FOLLOW_POLL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Options {
     /// Show only this many of the newest; 0 is all
     #[arg(long, short = 'n', value_name = "N", default_value_t = 50)]

@@ -53,7 +53,7 @@ impl Endpoint {
         Ok(Self { url: remote.url.clone(), client, sign_in: (!remote.has_credentials()).then_some(sign_in) })
     }
 
-    /// Renews the sign-in and asks once more if the server turns it down, which it does before it acts.
+    /// Renews the sign-in and asks again if the server turns it down, which it does before it acts.
     pub async fn send(&self, method: Method, url: &Url, headers: HeaderMap, body: Bytes) -> Result<Response, Failure> {
         let send = async |authorization: Option<http::HeaderValue>| {
             let mut request = self.client.request(method.clone(), url.clone()).headers(headers.clone());
@@ -70,16 +70,24 @@ impl Endpoint {
         };
         let Some(sign_in) = &self.sign_in else { return send(None).await };
         let not_sent = |error: oauth::Error| Failure::NotSent(error.to_string());
-        let authorization = sign_in.authorization().await.map_err(not_sent)?;
-        let response = send(authorization.clone()).await?;
-        match response.status() {
-            StatusCode::UNAUTHORIZED => {}
-            StatusCode::FORBIDDEN if response.headers().contains_key(WWW_AUTHENTICATE) => {}
-            _ => return Ok(response),
+        let mut authorization = sign_in.authorization().await.map_err(not_sent)?;
+        // The first renewal may only pick up another process's token, which may be stale too.
+        for _ in 0..2 {
+            let response = send(authorization.clone()).await?;
+            if !wants_new_token(&response) {
+                return Ok(response);
+            }
+            let renewal = Box::pin(sign_in.renew(authorization.as_ref(), response.headers()));
+            authorization = Some(renewal.await.map_err(not_sent)?);
         }
-        let renewed = Box::pin(sign_in.renew(authorization.as_ref(), response.headers())).await.map_err(not_sent)?;
-        send(Some(renewed)).await
+        send(authorization).await
     }
+}
+
+fn wants_new_token(response: &Response) -> bool {
+    let mut challenges = response.headers().get_all(WWW_AUTHENTICATE).iter().filter_map(|it| it.to_str().ok());
+    response.status() == StatusCode::UNAUTHORIZED
+        || response.status() == StatusCode::FORBIDDEN && challenges.any(|it| it.contains("insufficient_scope"))
 }
 
 /// The root cause, and never the URL, which may hold a key.

@@ -165,7 +165,8 @@ impl HttpWire {
 pub async fn listen(connection: &Arc<Connection>) {
     let (listener, (tried, has_been_tried)) = (connection.clone(), oneshot::channel::<()>());
     connection.spawn(async move {
-        let (wire, mut bookmark, mut tried) = (listener.wire.http()?, Bookmark::default(), Some(tried));
+        let Some(wire) = listener.wire.http() else { return };
+        let (mut bookmark, mut tried) = (Bookmark::default(), Some(tried));
         let mut has_worked = false;
         loop {
             let stream = wire.get(&listener, &bookmark).await;
@@ -178,9 +179,9 @@ pub async fn listen(connection: &Arc<Connection>) {
                     }
                 }
                 Err(Failure::Status { status: StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST, .. }) if has_worked => {
-                    return Some(listener.close("it forgot the session"));
+                    return listener.close("it forgot the session");
                 }
-                Err(Failure::Status { .. }) if !has_worked => return None,
+                Err(Failure::Status { .. }) if !has_worked => return,
                 Err(_) => {}
             }
             sleep(bookmark.pause()).await;
