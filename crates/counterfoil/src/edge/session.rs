@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::channel::{Channel, Era, Peer};
 use super::methods::Exchange;
 use crate::gateway::{Access, Caller, Gateway, Method};
-use crate::mcp::{Answer, Client, Dialect, Level, Message, Outbox, Request, RpcError, meta};
+use crate::mcp::{Answer, Client, Dialect, Level, Message, Outbox, Request, RpcError, Shape, meta};
 use crate::target::Subscription;
 
 static SERIAL: AtomicU64 = AtomicU64::new(0);
@@ -131,7 +131,7 @@ impl Session {
                 .err()
                 .map(|error| Message::Response { id: Json::NULL, answer: Err(error) }),
             Err(malformed) => {
-                if let Some(id) = malformed.id.as_ref().filter(|_| malformed.is_response) {
+                if let Some(id) = malformed.id.as_ref().filter(|_| malformed.shape == Shape::Response) {
                     self.peer.answer(id, Err(malformed.error.clone()));
                 }
                 Some(malformed.into_reply())

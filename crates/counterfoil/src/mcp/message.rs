@@ -28,14 +28,25 @@ pub struct Request {
 #[derive(Debug, PartialEq)]
 pub struct Malformed {
     pub id: Option<Json>,
-    pub is_response: bool,
+    pub shape: Shape,
     pub error: RpcError,
+}
+
+/// What a malformed message was meant to be.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shape {
+    Request,
+    Response,
+    Unclear,
 }
 
 impl Malformed {
     /// The error to send back. The id of a broken response is not one of its sender's.
     pub fn into_reply(self) -> Message {
-        Message::Response { id: self.id.filter(|_| !self.is_response).unwrap_or(Json::NULL), answer: Err(self.error) }
+        Message::Response {
+            id: self.id.filter(|_| self.shape != Shape::Response).unwrap_or(Json::NULL),
+            answer: Err(self.error),
+        }
     }
 }
 
@@ -54,11 +65,15 @@ impl Message {
         })?;
         let Some(envelope) = json.as_object() else {
             let cause = if json.as_array().is_some() { "batches are not supported" } else { "a message is an object" };
-            return Err(Malformed { id: None, is_response: false, error: RpcError::invalid_request(cause) });
+            return Err(Malformed { id: None, shape: Shape::Unclear, error: RpcError::invalid_request(cause) });
         };
         Self::from_envelope(&envelope).map_err(|cause| Malformed {
             id: envelope.get("id").filter(|id| is_id(id)).cloned(),
-            is_response: envelope.get("method").is_none() && envelope.get("result").or(envelope.get("error")).is_some(),
+            shape: match (envelope.get("method"), envelope.get("result").or(envelope.get("error"))) {
+                (Some(_), _) => Shape::Request,
+                (None, Some(_)) => Shape::Response,
+                (None, None) => Shape::Unclear,
+            },
             error: RpcError::invalid_request(cause),
         })
     }
@@ -147,7 +162,7 @@ mod tests {
             (br#"sent {"jsonrpc":"2.0","result":{},"id":7}"#, None, false),
         ] {
             let malformed = Message::parse(text.into()).unwrap_err();
-            let found = (malformed.id.as_ref().map(Json::text), malformed.is_response);
+            let found = (malformed.id.as_ref().map(Json::text), malformed.shape == Shape::Response);
             assert_eq!(found, (id, is_response), "{}", text.escape_ascii());
         }
     }

@@ -18,7 +18,7 @@ pub use dialect::{Dialect, Level, Version};
 pub use error::RpcError;
 pub use lines::{LineReader, write_lines};
 pub use list::List;
-pub use message::{Answer, Incoming, Malformed, Message, Request};
+pub use message::{Answer, Incoming, Malformed, Message, Request, Shape};
 pub use outbox::{Letters, Outbox};
 pub use salvage::Oversized;
 

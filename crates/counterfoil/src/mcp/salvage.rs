@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use counterfoil_core::json::Json;
 use regex::bytes::Regex;
 
-use super::{Malformed, RpcError};
+use super::{Malformed, RpcError, Shape};
 
 /// How much of each end is looked at.
 const END: usize = 1024;
@@ -39,7 +39,7 @@ fn last(bytes: &[u8]) -> &[u8] {
 pub fn malformed(head: &[u8], tail: &[u8], error: RpcError) -> Malformed {
     /// The envelope's short members come before or after its one long one, whose own `id`s must not count.
     #[expect(clippy::expect_used, reason = "constant patterns, which the tests compile")]
-    static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
+    static PATTERNS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
         let id = r#""id"\s*:\s*(-?\d+|"[^"\\]*")"#;
         let short = r#""(?:jsonrpc|method|id)"\s*:\s*(?:-?\d+|"[^"\\]*")"#;
         let start = format!(r"(?-u)^\s*\{{\s*(?:{short}\s*,\s*)*");
@@ -47,12 +47,16 @@ pub fn malformed(head: &[u8], tail: &[u8], error: RpcError) -> Malformed {
             format!(r"{start}{id}\s*[,}}]"),
             format!(r"(?-u)[}}\]]\s*,\s*(?:{short}\s*,\s*)*{id}\s*(?:,\s*{short}\s*)*\}}\s*$"),
             format!(r#"{start}"(?:result|error)""#),
+            format!(r#"{start}"(?:method|params)""#),
             start,
         ]
         .map(|pattern| Regex::new(&pattern).expect("a valid pattern"))
     });
-    let [id_first, id_last, response, envelope] = &*PATTERNS;
+    let [id_first, id_last, response, request, envelope] = &*PATTERNS;
     let id = id_first.captures(head).or_else(|| id_last.captures(last(tail)).filter(|_| envelope.is_match(head)));
     let id = id.and_then(|found| Json::parse(found.get(1)?.as_bytes().to_vec()).ok());
-    Malformed { id, is_response: response.is_match(head), error }
+    let shapes = [(request, Shape::Request), (response, Shape::Response)];
+    let shape =
+        shapes.into_iter().find(|(pattern, _)| pattern.is_match(head)).map_or(Shape::Unclear, |(_, shape)| shape);
+    Malformed { id, shape, error }
 }

@@ -9,7 +9,7 @@ use futures_util::future::abortable;
 use super::Failure;
 use super::connection::Connection;
 use super::open_requests::Addressee;
-use crate::mcp::{Answer, Incoming, List, Malformed, Message, Request, RpcError, meta};
+use crate::mcp::{Answer, Incoming, List, Malformed, Message, Request, RpcError, Shape, meta};
 
 /// How many of a server's requests may wait for answers at once.
 const MAX_QUESTIONS: usize = 256;
@@ -49,9 +49,12 @@ impl Connection {
 
     fn take_malformed(self: &Arc<Self>, malformed: Malformed, within: Option<u64>) {
         let reason = format!("its reply cannot be used: {}", malformed.error);
-        match (malformed.is_response, malformed.id.as_ref().and_then(our_id).or(within)) {
-            (true, Some(id)) => self.requests.lock().settle(id, Err(Failure::Lost(reason))),
-            (true, None) if malformed.id.is_none() => self.requests.lock().note_garbled(reason),
+        match (malformed.shape, malformed.id.as_ref().map(our_id), within) {
+            (Shape::Request, Some(_), _) => self.send_later(malformed.into_reply()),
+            (_, Some(Some(id)), _) | (Shape::Response, None, Some(id)) => {
+                self.requests.lock().settle(id, Err(Failure::Lost(reason)))
+            }
+            (Shape::Response, None, None) => self.requests.lock().note_garbled(reason),
             // Most often a log line that went to the wrong stream.
             _ => tracing::debug!("{}: ignored a line: {}", self.name(), malformed.error),
         }

@@ -18,8 +18,8 @@ impl Relay<'_> {
     pub(super) async fn answering_input(self, mut params: Object) -> Result<Object, Failure> {
         params.remove("task");
         match self.answering_rounds(params.clone()).await {
-            Err(failure) if super::tasks::demands_tasks(&failure) => self.polling_task(params).await,
-            outcome => outcome,
+            Err(failure) if super::tasks::demands_tasks(&failure) => self.offering_tasks(params).await,
+            outcome => self.polling_task(outcome?).await,
         }
     }
 

@@ -43,19 +43,24 @@ impl Relay<'_> {
     }
 
     /// With a stateless server that has refused a call for want of the tasks extension.
-    pub(super) async fn polling_task(self, params: Object) -> Result<Object, Failure> {
+    pub(super) async fn offering_tasks(self, params: Object) -> Result<Object, Failure> {
         let mut capabilities = self.origin.dialect.capabilities.as_object().unwrap_or_default();
         capabilities.edit("extensions", |extensions| extensions.set(EXTENSION, Json::EMPTY_OBJECT));
         let dialect = Dialect { capabilities: capabilities.into(), ..self.origin.dialect.clone() };
         let origin = Origin { dialect, ..self.origin.clone() };
         let relay = Relay { origin: &origin, ..self };
-        let mut state = relay.answering_rounds(params).await?;
-        let Some(id) = state.get("taskId").cloned() else { return Ok(state) };
-        let (task, mut answered) = (OpenTask::new(self.connection, &origin, id), HashSet::new());
+        relay.polling_task(relay.answering_rounds(params).await?).await
+    }
+
+    /// The output of the task that this result creates, or else the result itself.
+    pub(super) async fn polling_task(self, mut state: Object) -> Result<Object, Failure> {
+        let is_task = state.str("resultType").as_deref() == Some("task");
+        let Some(id) = state.get("taskId").filter(|_| is_task).cloned() else { return Ok(state) };
+        let (task, mut answered) = (OpenTask::new(self.connection, self.origin, id), HashSet::new());
         loop {
             let pause = state.get("pollIntervalMs").and_then(Json::decode).unwrap_or(500_u64);
             tokio::time::sleep(Duration::from_millis(pause.clamp(10, 10_000))).await;
-            state = relay.follow_up("tasks/get", task.params.clone()).await?;
+            state = self.follow_up("tasks/get", task.params.clone()).await?;
             match state.str("status").as_deref() {
                 Some("completed") => return task.finish(Ok(state.object("result"))),
                 Some("failed") => return task.finish(Err(RpcError(state.object("error")).into())),
@@ -66,8 +71,8 @@ impl Relay<'_> {
             let fresh = requests.iter().filter(|(key, _)| answered.insert(key.to_string()));
             let fresh: Object = fresh.map(|(key, request)| (key, request.clone())).collect();
             if !fresh.is_empty() {
-                let responses = relay.gather_input(&fresh).await?;
-                relay.follow_up("tasks/update", task.params.clone().with("inputResponses", responses)).await?;
+                let responses = self.gather_input(&fresh).await?;
+                self.follow_up("tasks/update", task.params.clone().with("inputResponses", responses)).await?;
             }
         }
     }
