@@ -20,6 +20,7 @@ NOISES = {
 BROKEN_REPLIES = {
     "cut-short": GOOD_REPLY[:-8],
     "not-utf-8": GOOD_REPLY.replace("first", "\xff\xfe"),
+    "a-stray-quote-before-its-id": '{"result":{"content":[{"type":"text","text":"a"quote"}]},"jsonrpc":"2.0","id":@ID}',
     "not-a-number": '{"jsonrpc":"2.0","id":@ID,"result":{"content":[],"structuredContent":{"n":NaN}}}',
     "neither-result-nor-error": '{"jsonrpc":"2.0","id":@ID}',
     "a-result-that-is-no-object": '{"jsonrpc":"2.0","id":@ID,"result":"done"}',
@@ -44,6 +45,17 @@ def test_noise_on_stdout_is_skipped(gateway, transport, noise):
     gateway.add_scripted(script=Script(noise=NOISES[noise], line_end="\r\n"))
 
     assert gateway.connect(transport).call("one__echo", text="hi").text == "hi"
+
+
+@pytest.mark.parametrize(
+    "prefix", ["working... ", "\xef\xbb\xbf", "\x1b[0m"], ids=["words", "byte-order-mark", "colour"]
+)
+def test_a_reply_with_noise_on_its_own_line_does_not_hang(gateway, prefix):
+    gateway.add_scripted()
+
+    reply = gateway.connect().call("one__emit", lines=[prefix + GOOD_REPLY])
+
+    assert reply.failed or reply.text == "first"
 
 
 def test_a_doubled_reply_is_delivered_once(gateway, transport):

@@ -106,3 +106,24 @@ def test_context_read_stays_inside_its_roots(gateway, way_out):
 
     assert refusal.failed and "confidential" not in refusal.raw
     assert "start here" in client.call("context__read", path=str(docs / "guide.txt")).text
+
+
+def test_the_log_can_be_filtered(gateway):
+    gateway.configure(rules=[ALLOW_ALL, {"tools": ["one__crash"], "decision": "deny"}])
+    gateway.add_scripted("one")
+    gateway.add_scripted("two")
+    alice, bob = (gateway.connect(agent=agent) for agent in ("alice", "bob"))
+    calls = [alice.call("one__echo", text="needle"), alice.call("one__crash"), bob.call("two__strict")]
+    echoed, denied, failed = (reply.receipt for reply in calls)
+    expected = {
+        ("--agent", "alice"): [echoed, denied],
+        ("--tool", "*__echo", "--limit", "1"): [echoed],
+        ("--server", "two"): [failed],
+        ("--decision", "deny"): [denied],
+        ("--outcome", "error"): [failed],
+        ("--grep", "needle"): [echoed],
+        ("--since", "1h"): [echoed, denied, failed],
+        ("--until", "1h"): [],
+    }
+
+    assert {options: [entry["id"] for entry in gateway.records("log", *options)] for options in expected} == expected

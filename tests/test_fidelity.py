@@ -187,3 +187,34 @@ def test_an_indented_result_reaches_the_client_as_one_message(gateway, transport
     params = {"name": "one__raw", "arguments": {"result": result}, "_meta": {"progressToken": 1}}
 
     assert gateway.connect(transport).request("tools/call", params).text == "a\nb"
+
+
+def test_large_calls_in_both_directions_at_once_do_not_deadlock(gateway, transport):
+    gateway.add_scripted()
+    client = gateway.connect(transport)
+
+    calls = {digit: client.start_call("one__echo", text=digit * 1_000_000) for digit in "0123456789"}
+
+    assert all(client.wait(call).text == digit * 1_000_000 for digit, call in calls.items())
+
+
+def test_half_a_surrogate_pair_passes_both_ways(gateway, transport):
+    """JavaScript writes one whenever it cuts a string in the middle of an emoji."""
+    server = gateway.add_scripted()
+    client = gateway.connect(transport)
+    cut = r'"cut \ud83e"'
+
+    assert client.call_verbatim("one__count", f'{{"text":{cut}}}').text == "1"
+    reply = client.call("one__raw", result=f'{{"content":[{{"type":"text","text":{cut}}}]}}')
+
+    assert cut in server.calls()[0].raw and cut in reply.raw
+    gateway.run("log", "verify")
+
+
+def test_a_deeply_nested_result_arrives(gateway, transport):
+    gateway.add_scripted()
+    nested = "[" * 500 + "]" * 500
+
+    reply = gateway.connect(transport).call("one__raw", result=f'{{"content":[],"structuredContent":{{"a":{nested}}}}}')
+
+    assert nested in reply.raw

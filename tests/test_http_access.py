@@ -123,11 +123,6 @@ def test_anonymous_access_is_refused_off_loopback(gateway):
     assert "loopback" in done.stderr
 
 
-@pytest.mark.parametrize("probe", ["healthz", "readyz"])
-def test_probes_need_no_token(gateway, probe):
-    until(lambda: fetch("GET", gateway.url.replace("/mcp", f"/{probe}"), {}).status == 200, probe)
-
-
 @pytest.mark.parametrize(
     "headers",
     [

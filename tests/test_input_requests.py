@@ -59,13 +59,11 @@ def test_a_question_of_an_unknown_kind_is_refused(route):
     assert client.questions == []
 
 
-def test_a_client_is_not_asked_what_it_cannot_answer(route):
-    route.add_server()
-    client = route.connect(capabilities={})
+def test_a_server_is_told_only_what_its_client_can_answer(route):
+    route.add_server(sampling=True)
+    client = route.connect(capabilities={"roots": {}})
 
-    assert_unanswered(ask(client, [ELICIT]))
-
-    assert client.questions == []
+    assert json.loads(client.call("one__whoami").text)["capabilities"] == {"roots": {}}
 
 
 def test_resources_and_prompts_can_ask_too(route):
@@ -169,3 +167,41 @@ def test_each_leg_is_authorised(gateway, server_era):
 
     assert client.request("tools/call", retry).failed
     assert not any("teal" in message.raw for message in server.seen())
+
+
+def test_a_call_cancelled_during_a_question_ends(gateway, transport, server_era):
+    gateway.add_scripted(script=Script(server_era))
+    client = gateway.connect(transport)
+    client.answers.clear()
+    call = client.start("tools/call", ASK)
+    question = client.hear(ELICIT)
+
+    client.cancel(call)
+
+    assert [entry["outcome"] for entry in gateway.logged(1)] == ["cancelled"]
+    client.send(id=question["id"], result=STOCK_ANSWERS[ELICIT])
+    assert client.call("one__echo", text="alive").text == "alive" and client.replies(call) == []
+
+
+def test_a_question_that_its_server_withdraws_is_withdrawn_from_the_client(gateway, transport):
+    server = gateway.add_scripted()
+    client = gateway.connect(transport)
+    client.answers.clear()
+    call = client.start_call("one__retract")
+    question = client.hear(ELICIT)
+
+    server.open_gate()
+
+    assert client.hear("notifications/cancelled").params["requestId"] == question["id"]
+    assert client.wait(call).text == "retracted"
+
+
+def test_a_parked_call_that_nobody_resumes_is_given_up(gateway, transport):
+    gateway.configure(limits={"call_timeout": "1s"})
+    server = gateway.add_scripted()
+    client = gateway.connect(transport, MODERN)
+
+    retry = {**ASK, **client.continuation(client.request("tools/call", ASK))}
+
+    until(lambda: server.seen("notifications/cancelled"), "the cancellation")
+    assert client.request("tools/call", retry).failed and len(server.calls()) == 1

@@ -67,13 +67,13 @@ def test_an_idle_process_ends_and_a_call_brings_it_back(gateway):
 
 def test_a_process_with_an_open_call_is_not_idle(gateway):
     gateway.configure(limits={"idle_timeout": "1s"})
-    busy, idle = gateway.add_scripted("busy"), gateway.add_scripted("one")
-    client = gateway.connect("http", MODERN)
-    call = client.start_call("busy__hold", text="still here")
-    busy.await_calls("hold")
-    instance = whoami(client)["instance"]
+    server = gateway.add_scripted()
+    busy, idle = (gateway.connect("http", MODERN, agent) for agent in ("busy", "idle"))
+    call = busy.start_call("one__hold", text="still here")
+    server.await_calls("hold")
+    instance = whoami(idle)["instance"]
 
-    until(lambda: instance not in idle.running(), "the idle process to end")
-    busy.open_gate()
+    until(lambda: instance not in server.running(), "the idle process to end")
+    server.open_gate()
 
-    assert client.wait(call).text == "still here"
+    assert busy.wait(call).text == "still here"

@@ -144,7 +144,7 @@ def test_processes(gateway):
         gateway.connect("http", MODERN, agent).start_call("one__hold", text=agent)
         server.await_calls("hold", count)
 
-    assert "processes" in gateway.connect("http", MODERN, "carol").call("one__echo").complaint
+    assert "processes" in gateway.http_client(MODERN, "carol").call("one__echo").complaint
 
     assert len(server.running()) == 2
 
@@ -154,9 +154,11 @@ def test_sessions(gateway):
     gateway.add_scripted()
     first, _ = (gateway.connect("http") for _ in range(2))
     greeting = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": INFO}
+    initialize = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": greeting}
 
-    assert "sessions" in gateway.http_client().request("initialize", greeting).complaint
+    refusal = fetch("POST", first.url, {"Authorization": first.headers["Authorization"]}, initialize)
 
+    assert refusal.status >= 400 and b"limits.sessions" in refusal.body
     assert_alive(first)
     assert fetch("DELETE", first.url, first.headers).status in (200, 204)
     assert_alive(gateway.connect("http"))

@@ -21,6 +21,10 @@ def vkey(gateway):
     return gateway.run("log", "key").stdout.strip()
 
 
+def jose_key(key):
+    return jwt.Key.load(key.public, "EdDSA")
+
+
 @pytest.fixture
 def stranger(tmp_path):
     """Someone with the program, but with no config and no store."""
@@ -47,10 +51,10 @@ def test_a_stock_jose_library_accepts_a_receipt(gateway):
     (published,) = gateway.records("log", "key")
     entry = tlog.verify_proof(gateway.run("log", "prove", receipt).stdout, key).entry
 
-    claims = jwt.decode(entry, key.public, algorithms=["EdDSA"])
+    claims = jwt.decode(entry, jose_key(key), algorithms=["EdDSA"])
 
     assert published["vkey"] == vkey(gateway)
-    assert jwt.decode(entry, jwt.PyJWK(published["jwk"]).key, algorithms=["EdDSA"]) == claims
+    assert jwt.decode(entry, jwt.PyJWK(published["jwk"]), algorithms=["EdDSA"]) == claims
     assert jwt.get_unverified_header(entry)["typ"] != "JWT"
     for fact in (receipt, "tester", "one__echo", "allow", "ok"):
         assert json.dumps(fact) in json.dumps(claims)
@@ -63,7 +67,7 @@ def test_equal_arguments_have_different_digests(gateway):
     key = tlog.parse_key(vkey(gateway))
     proofs = [gateway.run("log", "prove", client.call("one__echo", text="same").receipt).stdout for _ in range(2)]
 
-    first, second = (jwt.decode(tlog.verify_proof(each, key).entry, key.public, ["EdDSA"]) for each in proofs)
+    first, second = (jwt.decode(tlog.verify_proof(each, key).entry, jose_key(key), ["EdDSA"]) for each in proofs)
 
     assert first["arguments"] != second["arguments"]
     assert first["result"] != second["result"]
@@ -105,8 +109,6 @@ def test_a_proof_is_checked_with_no_store_and_no_config(gateway, stranger):
     stranger.run("log", "verify", "--key", vkey(gateway), "--proof", proof)
 
     assert not stranger.state.exists()
-    stranger.configure()
-    stranger.env["COUNTERFOIL_CONFIG"] = str(stranger.config_file)
     stranger.run("log", "verify", "--key", vkey(stranger), "--proof", proof, status=FAILED)
 
 

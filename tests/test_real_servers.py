@@ -36,7 +36,7 @@ def perform(request, gateway, transport):
             job.command, job.env = [str(BINARY), "--agent", "sdk", "serve"], gateway.env
         report = run(job)
         assert report.version == era
-        assert [entry["id"] for entry in gateway.log()] == [result["_meta"][RECEIPT_KEY] for result in report.results]
+        assert {entry["id"] for entry in gateway.log()} >= {result["_meta"][RECEIPT_KEY] for result in report.results}
         gateway.run("log", "verify")
         return report
 

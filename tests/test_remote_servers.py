@@ -127,3 +127,29 @@ def test_a_response_that_holds_no_reply_fails_its_call(gateway, server_era, serv
 
     assert client.call("one__echo", text="alive").text == "alive"
     assert len(server.calls("emit")) == 1
+
+
+def test_an_old_server_may_do_without_sessions(gateway, era):
+    gateway.add_scripted(script=Script(LEGACY, "http-json", sessionless=True))
+
+    assert gateway.connect(era=era).call("one__echo", text="hi").text == "hi"
+
+
+def test_a_redirect_within_the_server_is_followed(gateway, server_era):
+    """Web frameworks answer a trailing slash so, and the official clients follow them."""
+    server = gateway.add_scripted(script=Script(server_era, "http"))
+    gateway.set_server("one", url=server.settings()["url"] + "/")
+
+    assert gateway.connect().call("one__echo", text="hi").text == "hi"
+
+
+def test_an_http_error_fails_one_call_and_is_not_retried(gateway, server_era):
+    server = gateway.add_scripted(script=Script(server_era, "http"))
+    client = gateway.connect()
+    client.call("one__count")
+
+    server.open_gate("outage")
+    assert "503" in client.call("one__echo").complaint
+    server.close_gate("outage")
+
+    assert client.call("one__count").text == "2" and len(server.calls("echo")) == 1

@@ -1,5 +1,7 @@
 """Resources and their templates pass through the same rules as tools, and leave receipts."""
 
+import json
+
 import pytest
 
 from support.gateway import ALLOW_ALL
@@ -89,3 +91,26 @@ def test_a_resource_that_no_server_offers_is_an_error(gateway, transport, era):
     error = read(gateway.connect(transport, era), "elsewhere://nothing").error
 
     assert error["code"] in (INVALID_PARAMS, LEGACY_RESOURCE_NOT_FOUND)
+
+
+def test_a_link_in_a_result_can_be_read_though_no_list_has_it(gateway, era):
+    gateway.add_scripted("one")
+    gateway.add_scripted("two")
+    client = gateway.connect(era=era)
+    link = {"type": "resource_link", "uri": "report://2026/summary", "name": "summary"}
+
+    (received,) = client.call("two__raw", result=json.dumps({"content": [link]})).result["content"]
+
+    assert read(client, received["uri"]).result["contents"][0]["text"] == "two read report://2026/summary"
+
+
+def test_two_servers_with_the_same_uri_can_both_be_read(gateway):
+    first = gateway.add_scripted("one")
+    gateway.set_server("twin", **first.settings())
+    client = gateway.connect()
+    greetings = [uri for uri in listed(client) if uri.endswith("greeting")]
+
+    contents = [read(client, uri).result["contents"][0] for uri in greetings]
+
+    assert len(set(greetings)) == 2 and [each["uri"] for each in contents] == greetings
+    assert [entry["server"] for entry in gateway.log()] == ["one", "twin"]

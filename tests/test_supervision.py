@@ -118,3 +118,37 @@ def test_a_flood_on_stderr_neither_blocks_nor_piles_up(gateway, transport, line_
     assert client.call("one__flood", mebibytes=64, line_end=line_end).text == "flooded"
 
     assert gateway.servings[-1].peak_memory() - before < 24 * 2**20
+
+
+@pytest.mark.parametrize("fault", ["fails", "ignores"])
+def test_a_broken_list_of_resources_does_not_hide_the_tools(gateway, fault):
+    gateway.add_scripted(script=Script(**{fault: ["resources/list", "resources/templates/list"]}))
+    client = gateway.connect()
+
+    assert client.call("one__echo", text="hi").text == "hi"
+    assert "one__echo" in client.tools()
+    assert client.listing("resources/list", "resources") == []
+
+
+def test_a_server_that_stops_reading_blocks_only_its_own_calls(gateway, transport):
+    deaf = gateway.add_scripted("deaf", Script(goes_deaf=True))
+    gateway.add_scripted("one")
+    client = gateway.connect(transport)
+    client.call("deaf__echo")
+
+    stuck = [client.start_call("deaf__count", padding="x" * 200_000) for _ in range(40)]
+
+    assert client.call("one__echo", text="hi").text == "hi"
+    deaf.open_gate("hearing")
+    assert sorted(int(client.wait(call).text) for call in stuck) == list(range(1, 41))
+
+
+def test_a_call_times_out_even_if_it_cannot_be_written(gateway):
+    gateway.configure(limits={"call_timeout": "1s"})
+    gateway.add_scripted(script=Script(goes_deaf=True))
+    client = gateway.connect()
+    client.call("one__echo")
+
+    stuck = [client.start_call("one__count", padding="x" * 500_000) for _ in range(40)]
+
+    assert all("call_timeout" in client.wait(call).complaint for call in stuck)

@@ -28,6 +28,7 @@ EDITS = {
     "arguments-of-another-call": """
         UPDATE receipts SET (salt, arguments) = (SELECT salt, arguments FROM receipts WHERE idx = 0) WHERE idx = 1
     """,
+    "arguments-removed-without-an-erasure": "UPDATE receipts SET arguments = NULL, salt = NULL WHERE idx = 1",
     "tail-cut": "DELETE FROM receipts WHERE idx >= 3",
     "all-removed": "DELETE FROM receipts",
 }
@@ -104,6 +105,8 @@ def test_a_rollback_stops_the_gateway_from_starting(gateway, server, rolled_back
 @pytest.mark.parametrize("regrown", [0, 4])
 def test_a_saved_checkpoint_exposes_a_rollback_that_hid_its_tracks(gateway, rolled_back, regrown):
     (gateway.state / "checkpoint").unlink()
+    gateway.run("log", "verify", status=FAILED)
+    gateway.run("log", "checkpoint", "--accept")
     make_calls(gateway, regrown)
 
     gateway.run("log", "verify", "--since", rolled_back, status=FAILED)

@@ -4,7 +4,7 @@ import pytest
 
 from support.client import EVERY_CAPABILITY, STOCK_ANSWERS
 from support.message import text_of
-from support.protocol import ELICIT, LEGACY, MODERN, RECEIPT_KEY, SAMPLE, TASKS_EXTENSION
+from support.protocol import ELICIT, LEGACY, MODERN, SAMPLE, TASKS_EXTENSION
 from support.scripted.exchange import QUESTIONS
 from support.scripted.script import Script
 from support.waiting import until
@@ -63,13 +63,14 @@ def test_the_output_is_receipted_when_it_is_fetched(gateway, era, connect):
     assert look(client, id).result["status"] == "working"
 
     server.open_gate()
-    result = output(client, id)
+    output(client, id)
+    reply = client.request("tasks/get" if client.modern else "tasks/result", {"taskId": id})
 
     capabilities = client.hello["capabilities"]
     assert TASKS_EXTENSION in capabilities["extensions"] if client.modern else "tasks" in capabilities
-    (entry,) = [entry for entry in gateway.log() if entry["id"] == result["_meta"][RECEIPT_KEY]]
+    (entry,) = [entry for entry in gateway.log() if entry["id"] == reply.receipt]
     assert (entry["tool"], entry["outcome"]) == ("one__research", "ok")
-    assert text_of(output(client, id)) == "findings"
+    assert "findings" in reply.raw
     gateway.run("log", "verify")
 
 
@@ -131,3 +132,17 @@ def test_an_unknown_task_is_an_error(gateway, era, connect):
     gateway.add_scripted(script=Script(era))
 
     assert look(connect(), "no-such-task").error
+
+
+@pytest.mark.parametrize(("client_era", "task_era"), [(LEGACY, MODERN), (MODERN, LEGACY)])
+def test_across_eras_a_tool_that_needs_a_task_is_an_ordinary_call(gateway, transport, client_era, task_era):
+    server = gateway.add_scripted(script=Script(task_era))
+    client = gateway.connect(transport, client_era)
+    doomed = client.start_call("one__survey", text="doomed")
+    until(lambda: server.seen("tasks/get") or server.seen("tasks/result"), "the gateway to wait for the task")
+
+    client.cancel(doomed)
+    assert until(lambda: server.notes("cancelled"), "the cancellation") == ["doomed"]
+    server.open_gate()
+
+    assert client.call("one__survey", text="findings").text == "findings"

@@ -54,6 +54,9 @@ class Upstream:
     def open_gate(self, name: str = "gate") -> None:
         (self.folder / "gates" / name).touch()
 
+    def close_gate(self, name: str) -> None:
+        (self.folder / "gates" / name).unlink()
+
     def seen(self, method: str | None = None) -> list[Message]:
         messages = map(Message, self._lines("seen"))
         return [message for message in messages if method in (None, message.get("method"))]

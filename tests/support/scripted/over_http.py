@@ -81,8 +81,14 @@ class Endpoint(BaseHTTPRequestHandler):
 class Streamable(Endpoint):
     def do_POST(self) -> None:
         message = self.read_message()
-        if self.mcp.state.modern:
-            self.post_without_session(message)
+        if self.path == "/mcp/":
+            self.respond(307, headers={"Location": "/mcp"})
+        elif self.mcp.state.is_open("outage"):
+            self.respond(503, b"<html>Down for maintenance</html>", {"Content-Type": "text/html"})
+        elif self.mcp.state.modern:
+            self.post_stateless(message)
+        elif self.mcp.state.script.sessionless:
+            self.answer(message, Session(initialized=message.get("method") != "initialize"), {})
         elif message.get("method") == "initialize":
             id = os.urandom(8).hex()
             self.sessions[id] = Session()
@@ -91,7 +97,7 @@ class Streamable(Endpoint):
             self.answer(message, session, {})
 
     def do_GET(self) -> None:
-        if self.mcp.state.modern:
+        if self.mcp.state.modern or self.mcp.state.script.sessionless:
             self.respond(405)
         elif session := self.find_session():
             self.begin_events()
@@ -108,7 +114,7 @@ class Streamable(Endpoint):
             self.respond(404 if id else 400, encode(id=None, error={"code": INVALID_REQUEST, "message": "No session"}))
         return self.sessions.get(id or "")
 
-    def post_without_session(self, message: Json) -> None:
+    def post_stateless(self, message: Json) -> None:
         if message.get("params", {}).get("_meta", {}).get(VERSION_KEY) != MODERN:
             wrong = ["MCP-Protocol-Version"]
         else:

@@ -45,6 +45,8 @@ def serve_stdio(server: Server) -> None:
             threading.Thread(target=server.answer, args=(call,), daemon=True).start()
         else:
             server.absorb(message, session)
+        if script.goes_deaf and message.get("method") == "tools/call":
+            state.wait_until(lambda: state.is_open("hearing"))
     if script.ignores_shutdown:
         time.sleep(LIFETIME)
     os._exit(0)

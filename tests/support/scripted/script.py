@@ -20,6 +20,13 @@ class Script:
     tools_only: bool = False
     paging: Literal["none", "one-by-one", "empty-cursor", "same-cursor", "fresh-cursors"] = "none"
     on_unknown_method: Literal["refuse", "ignore", "exit"] = "refuse"
+    # Methods that it offers, but then fails or never answers.
+    fails: list[str] = field(default_factory=list)
+    ignores: list[str] = field(default_factory=list)
+    # Stops reading its input once a tool has been called, until the gate "hearing" is opened.
+    goes_deaf: bool = False
+    # Streamable HTTP in the handshake era may do without sessions and the GET stream.
+    sessionless: bool = False
     # Answers nothing until the gate of this name is opened.
     waits_for: str | None = None
     # Writes this to stderr and exits, unless the gate "repaired" is open.

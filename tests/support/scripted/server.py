@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from support.protocol import (
     CAPABILITIES_KEY,
+    INTERNAL_ERROR,
     INVALID_PARAMS,
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
@@ -61,7 +62,9 @@ class Server:
             return self._unknown_method()
         if not self.state.modern and not call.session.initialized and method != "initialize":
             raise Refusal(INVALID_REQUEST, "Not initialized")
-        result = self.handlers[method](call)
+        if method in self.state.script.fails:
+            raise Refusal(INTERNAL_ERROR, "Out of order")
+        result = None if method in self.state.script.ignores else self.handlers[method](call)
         if result is None or not self.state.modern:
             return result
         cacheable = method.endswith(("/list", "/read", "/discover"))

@@ -1,17 +1,22 @@
 """Tasks, as the extension of 2026-07-28 and as the core feature of 2025-11-25. One ends when its gate opens."""
 
-from support.protocol import ELICIT, INVALID_PARAMS, TASKS_EXTENSION, Json
+from support.protocol import ELICIT, INVALID_PARAMS, METHOD_NOT_FOUND, MISSING_CAPABILITY, TASKS_EXTENSION, Json
 from support.scripted.exchange import QUESTIONS, Exchange, Refusal, text
 
 MOMENT = "2026-08-01T00:00:00Z"
 
 
 def research(call: Exchange) -> Json:
-    wants_task = (
-        TASKS_EXTENSION in call.capabilities.get("extensions", {}) if call.state.modern else "task" in call.params
-    )
-    if not wants_task:
-        return text(call.arguments["text"])
+    return survey(call) if _takes_task(call) else text(call.arguments["text"])
+
+
+def survey(call: Exchange) -> Json:
+    """Runs only as a task."""
+    if not _takes_task(call):
+        needed: Json | None = (
+            {"requiredCapabilities": {"extensions": {TASKS_EXTENSION: {}}}} if call.state.modern else None
+        )
+        raise Refusal(MISSING_CAPABILITY if call.state.modern else METHOD_NOT_FOUND, "This needs a task", needed)
     # Numbered alike in every server, so that ids collide behind the gateway.
     id = f"task-{len(call.state.tasks) + 1}"
     call.state.tasks[id] = {"id": id, "question": None, **call.arguments}
@@ -49,6 +54,10 @@ def cancel(call: Exchange) -> Json:
     task["cancelled"] = True
     call.state.note("cancelled", task["text"])
     return {} if call.state.modern else _summary(call, task, "cancelled")
+
+
+def _takes_task(call: Exchange) -> bool:
+    return TASKS_EXTENSION in call.capabilities.get("extensions", {}) if call.state.modern else "task" in call.params
 
 
 def _find(call: Exchange) -> Json:

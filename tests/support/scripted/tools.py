@@ -6,22 +6,18 @@ import sys
 import time
 from collections.abc import Callable
 
-from support.protocol import INVALID_PARAMS, Json
+from support.protocol import ELICIT, INVALID_PARAMS, Json
 from support.scripted import tasks
-from support.scripted.exchange import Exchange, Refusal, text
-from support.scripted.state import State
+from support.scripted.exchange import QUESTIONS, Exchange, Refusal, text
+from support.scripted.state import State, encode
 
 PARTICULARS: dict[str, Json] = {
-    "strict": {
-        "outputSchema": {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}},
-        "annotations": {"readOnlyHint": True, "vendorHint": 7},
-        "_meta": {"example.com/tier": "gold"},
-        "futureField": [1],
-    },
+    "strict": {"outputSchema": {"type": "object", "required": ["n"]}},
     "locate": {
         "inputSchema": {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
     },
     "research": {"execution": {"taskSupport": "optional"}},
+    "survey": {"execution": {"taskSupport": "required"}},
 }
 
 
@@ -124,9 +120,18 @@ def ask(call: Exchange) -> Json:
     return text(json.dumps(call.ask(call.arguments["rounds"])))
 
 
+def retract(call: Exchange) -> Json:
+    """Asks a question in the handshake era, and withdraws it when the gate opens."""
+    call.write_aside(encode(id="retracted", method=ELICIT, params=QUESTIONS[ELICIT]))
+    call.state.wait_until(lambda: call.state.is_open("gate"))
+    call.notify("notifications/cancelled", {"requestId": "retracted"})
+    return text("retracted")
+
+
 STOCK: list[Callable[[Exchange], Json | None]] = [
     *(echo, locate, raw, emit, hold, steps, torrent, bulk, chatter, count),
-    *(whoami, crash, flood, fail, strict, grow, touch, ask, tasks.research),
+    *(whoami, crash, flood, fail, strict, grow, touch, ask, retract),
+    *(tasks.research, tasks.survey),
 ]
 BEHAVIOURS = {behaviour.__name__: behaviour for behaviour in STOCK}
 
