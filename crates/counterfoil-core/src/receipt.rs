@@ -81,6 +81,12 @@ impl Payload {
     }
 }
 
+/// Whether an argument with this name is likely to say what a call was done to.
+pub fn names_a_place(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    ["path", "file", "source", "destination", "dir", "uri", "url", "command"].iter().any(|place| key.contains(place))
+}
+
 /// Keeps guessable arguments from being read out of their digest. Arguments and result use
 /// half each, so that one can be disclosed without the other.
 #[derive(Clone, Copy, Debug, PartialEq)]

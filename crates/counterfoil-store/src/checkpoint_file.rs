@@ -7,12 +7,12 @@ use std::{fs, str};
 use counterfoil_core::keys::VerifierKey;
 use counterfoil_core::log::Checkpoint;
 
-use crate::{CHECKPOINT_FILE, Result};
+use crate::{CHECKPOINT_FILE, Error, Result};
 
 /// The checkpoint and its signed note.
 pub fn read(folder: &Path, key: &VerifierKey) -> Result<Option<(Checkpoint, String)>> {
     match fs::read_to_string(folder.join(CHECKPOINT_FILE)) {
-        Ok(note) => Ok(Some((Checkpoint::verify(&note, key)?, note))),
+        Ok(note) => Ok(Some((Checkpoint::verify(&note, key).map_err(|flaw| Error::Contradicted(flaw.into()))?, note))),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error.into()),
     }

@@ -11,6 +11,9 @@ use crate::{Durability, Error, MissingCheckpoint, Result};
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(1);
 const RECOVERY_INTERVAL: Duration = Duration::from_secs(10);
 
+/// How many receipts are kept for another try while the store cannot be written.
+const MAX_UNWRITTEN: usize = 10_000;
+
 struct Job {
     write: Write,
     durability: Durability,
@@ -20,6 +23,8 @@ struct Job {
 #[derive(Default)]
 struct Queue {
     jobs: Vec<Job>,
+    /// Receipts whose commit failed. Their callers were told so, but the log should still have them.
+    unwritten: Vec<Write>,
     is_closed: bool,
 }
 
@@ -106,6 +111,7 @@ impl Committer {
             let now = Instant::now();
             if is_closed || now >= next_checkpoint {
                 next_checkpoint = now + CHECKPOINT_INTERVAL;
+                self.write_unwritten(&mut database);
                 if database.has_unsigned_entries() {
                     self.maintain(&mut database, |database, turn| database.checkpoint(turn, MissingCheckpoint::Refuse));
                 }
@@ -139,8 +145,30 @@ impl Committer {
         }
         for job in jobs {
             let _ = job.done.send(outcome.clone());
+            if outcome.is_err() && matches!(job.write, Write::Entry { .. }) {
+                self.keep_unwritten([job.write]);
+            }
         }
         self.note_if_fatal(&outcome);
+    }
+
+    fn keep_unwritten(&self, writes: impl IntoIterator<Item = Write>) {
+        let unwritten = &mut self.queue.lock().unwritten;
+        unwritten.extend(writes.into_iter().take(MAX_UNWRITTEN.saturating_sub(unwritten.len())));
+    }
+
+    fn write_unwritten(&self, database: &mut Database) {
+        let mut writes = std::mem::take(&mut self.queue.lock().unwritten);
+        if !writes.is_empty()
+            && let Some(turn) = database.try_turn()
+        {
+            // A commit may have been reported as failed, and have been made all the same.
+            writes.retain(|write| !database.has_entry(write).unwrap_or_default());
+            if database.write(&turn, &writes).is_ok() {
+                return;
+            }
+        }
+        self.keep_unwritten(writes);
     }
 
     fn maintain(&self, database: &mut Database, chore: impl FnOnce(&mut Database, &Turn) -> Result<()>) {
@@ -152,7 +180,9 @@ impl Committer {
     }
 
     fn note_if_fatal(&self, outcome: &Result<()>) {
-        if let Err(error @ (Error::Flush(_) | Error::Flawed(_) | Error::NoCheckpoint)) = outcome {
+        if let Err(error @ (Error::Flush(_) | Error::Flawed(_) | Error::Contradicted(_) | Error::NoCheckpoint)) =
+            outcome
+        {
             self.fatal.send_replace(Some(error.clone()));
         }
     }

@@ -151,6 +151,10 @@ impl Database {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
+    pub fn has_entry(&self, (Write::Entry { id, .. } | Write::Intent { id, .. }): &Write) -> Result<bool> {
+        Ok(self.connection.prepare_cached("SELECT 1 FROM receipts WHERE id = ?")?.exists([id.as_bytes()])?)
+    }
+
     pub fn has_unsigned_entries(&self) -> bool {
         self.has_unsigned_entries
     }
@@ -162,7 +166,7 @@ impl Database {
         match (previous, if_missing) {
             (Some(previous), _) => {
                 schema::extend(&self.connection, &mut tree, previous.size.min(size))?;
-                previous.check(&tree)?;
+                previous.check(&tree).map_err(|flaw| Error::Contradicted(flaw.into()))?;
             }
             (None, MissingCheckpoint::Accept) => {}
             (None, MissingCheckpoint::Refuse) => return Err(Error::NoCheckpoint),

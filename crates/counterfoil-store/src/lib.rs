@@ -41,6 +41,11 @@ pub enum Error {
     #[error("the log fails its check: {0}")]
     Flawed(Arc<Flaw>),
     #[error(
+        "the log does not match its `checkpoint` file: {0}; if you know why, \
+         remove that file and run `counterfoil log checkpoint --accept`"
+    )]
+    Contradicted(Arc<Flaw>),
+    #[error(
         "the log has entries but its checkpoint file is gone, so a rollback cannot be ruled out; \
          restore the file, or run `counterfoil log checkpoint --accept` to trust the log as it is"
     )]

@@ -49,6 +49,10 @@ impl Reader {
         schema::size(&self.connection)
     }
 
+    pub fn open_calls(&self) -> Result<u64> {
+        Ok(self.connection.query_one("SELECT count(*) FROM intents", [], |row| row.get(0))?)
+    }
+
     /// The rows in this range, oldest first; or reversed, newest first.
     pub fn scan(&self, range: Range<u64>) -> impl DoubleEndedIterator<Item = Result<Row>> {
         (range.start / PAGE..range.end.div_ceil(PAGE)).flat_map(move |page| {

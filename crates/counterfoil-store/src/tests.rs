@@ -118,7 +118,7 @@ async fn recovery_closes_the_calls_of_the_dead_and_leaves_those_of_the_living() 
 }
 
 #[tokio::test]
-async fn a_failed_commit_leaves_no_trace_and_the_next_succeeds() {
+async fn a_receipt_that_could_not_be_stored_is_stored_when_it_can_be() {
     let folder = log_of(3).await;
     let store = open(folder.path()).unwrap();
     tamper(folder.path(), "CREATE TRIGGER full AFTER INSERT ON receipts BEGIN SELECT raise(ABORT, 'disk full'); END");
@@ -126,7 +126,7 @@ async fn a_failed_commit_leaves_no_trace_and_the_next_succeeds() {
     tamper(folder.path(), "DROP TRIGGER full");
     finish(&store, 4).await.unwrap();
     drop(store);
-    assert_eq!(verify(folder.path()).unwrap().size, 4);
+    assert_eq!(verify(folder.path()).unwrap().size, 5);
 }
 
 #[tokio::test]
@@ -151,7 +151,7 @@ async fn tampering_is_named() {
 async fn a_store_that_may_have_been_rolled_back_does_not_open() {
     let folder = log_of(5).await;
     tamper(folder.path(), "DELETE FROM receipts WHERE idx = 4");
-    assert!(matches!(open(folder.path()), Err(Error::Flawed(_))));
+    assert!(matches!(open(folder.path()), Err(Error::Contradicted(_))));
     fs::remove_file(folder.path().join(CHECKPOINT_FILE)).unwrap();
     assert!(matches!(open(folder.path()), Err(Error::NoCheckpoint)));
     drop(Store::open(folder.path(), key(), MissingCheckpoint::Accept).unwrap());

@@ -91,11 +91,14 @@ impl Json {
         scan::unquote(self.text())
     }
 
+    /// False if any string in it has half a surrogate pair, which some parsers refuse.
+    pub fn is_all_unicode(&self) -> bool {
+        let mut strings = scan::tokens(self.text()).filter(|(first, _)| *first == b'"');
+        !self.0.contains("\\u") || strings.all(|(_, span)| self.0.get(span).and_then(scan::unquote).is_some())
+    }
+
     pub fn as_object(&self) -> Option<Object> {
-        self.is_object().then(|| {
-            let mut parts = self.children();
-            Object::from_members(std::iter::from_fn(|| parts.next().zip(parts.next())).collect())
-        })
+        self.is_object().then(|| Object::from_members(self.members().collect()))
     }
 
     pub fn as_array(&self) -> Option<impl Iterator<Item = Json>> {
@@ -103,7 +106,10 @@ impl Json {
     }
 
     pub fn get(&self, key: &str) -> Option<Json> {
-        self.as_object()?.get(key).cloned()
+        let mut parts = self.is_object().then(|| scan::children(self.text()))?;
+        let named =
+            std::iter::from_fn(|| parts.next().zip(parts.next())).filter(|(name, _)| scan::key_name(name) == key);
+        named.last().map(|(_, value)| Self(self.0.slice_ref(value)))
     }
 
     /// The value at the end of a chain of keys.
@@ -113,6 +119,11 @@ impl Json {
 
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> Option<T> {
         serde_json::from_str(self.text()).ok()
+    }
+
+    fn members(&self) -> impl Iterator<Item = (Json, Json)> {
+        let mut parts = self.children();
+        std::iter::from_fn(move || parts.next().zip(parts.next()))
     }
 
     fn children(&self) -> impl Iterator<Item = Json> {
@@ -201,7 +212,7 @@ mod tests {
 
         #[test]
         fn an_abridged_value_is_json_and_fits(value in values(), limit in 0..200usize) {
-            let kept = Json::of(&value).abridged(limit);
+            let kept = Json::of(&value).abridged(limit, |key| key.len() > 2);
             prop_assert!(kept.decode::<Value>().is_some());
             prop_assert!(kept.text().len() <= limit.max(32), "{kept}");
         }

@@ -30,13 +30,13 @@ impl Checkpoint {
     pub fn verify(note: &str, key: &VerifierKey) -> Result<Self, Flaw> {
         let malformed = || Flaw::Malformed("checkpoint");
         // Read by lines, so that a note still verifies after an editor has changed their endings.
-        let mut lines = note.lines();
+        let mut lines = note.lines().map(str::trim_end);
         let body: Vec<&str> = lines.by_ref().take_while(|line| !line.is_empty()).collect();
         let [origin, size, root, ..] = body[..] else { return Err(malformed()) };
         let checkpoint = Self { size: size.parse().or(Err(malformed()))?, root: hash(root).ok_or_else(malformed)? };
 
         let (signed, ours) = (body.join("\n") + "\n", format!("— {} ", key.name()));
-        let mut signatures = lines.filter_map(|line| BASE64.decode(line.strip_prefix(&ours)?.trim_end()).ok());
+        let mut signatures = lines.filter_map(|line| BASE64.decode(line.strip_prefix(&ours)?).ok());
         let is_valid = |bytes: Vec<u8>| {
             bytes.strip_prefix(&key.id()).is_some_and(|signature| key.signed(signed.as_bytes(), signature))
         };

@@ -45,7 +45,7 @@ impl FromStr for Proof {
     type Err = Flaw;
 
     fn from_str(text: &str) -> Result<Self, Flaw> {
-        let mut lines = text.lines();
+        let mut lines = text.lines().map(str::trim_end);
         let mut parse = || {
             lines.next().filter(|line| *line == HEADER)?;
             let entry = String::from_utf8(BASE64.decode(lines.next()?.strip_prefix("extra ")?).ok()?).ok()?;

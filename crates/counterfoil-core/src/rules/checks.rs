@@ -1,6 +1,7 @@
 //! The single checks that a constraint is made of. Each judges one value.
 
 use std::cmp::Ordering;
+use std::ffi::OsStr;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -93,15 +94,28 @@ impl TryFrom<Globs> for Glob {
 }
 
 impl Glob {
-    pub fn judge(&self, text: &str) -> Verdict {
+    pub fn judge(&self, text: &str, paths: &dyn Paths) -> Verdict {
         let matched = self.anywhere.matches(text);
         match &self.by_segment {
             Some(_) if climbs(text) => Verdict::Unclear,
             Some(by_segment) if matched => Verdict::Yes.agreed(by_segment.matches(text).into()),
             _ if matched => Verdict::Yes,
-            _ if text.contains('/') && self.anywhere.matches(&without_idle_segments(text)) => Verdict::Unclear,
+            _ if self.may_match_as_path(text, paths) => Verdict::Unclear,
             _ => Verdict::No,
         }
+    }
+
+    /// Whether the text could lead to a file that matches, though it is not spelled so.
+    fn may_match_as_path(&self, text: &str, paths: &dyn Paths) -> bool {
+        let matches = |name: &OsStr| self.anywhere.matches(&name.to_string_lossy());
+        self.anywhere.matches(&without_idle_segments(text.trim().trim_matches(['"', '\''])))
+            || match paths.readings(text) {
+                Some(Readings { written, resolved }) => resolved
+                    .iter()
+                    .chain([&written])
+                    .any(|path| matches(path.as_os_str()) || path.file_name().is_some_and(matches)),
+                None => climbs(text),
+            }
     }
 }
 
@@ -124,11 +138,20 @@ impl TryFrom<String> for Pattern {
 
     fn try_from(pattern: String) -> Result<Self, regex::Error> {
         let found = Regex::new(&pattern)?;
-        // An author who anchors one end has chosen to leave the other open.
+        // An author who anchors one end has chosen to leave the other open, but `^a|b` anchors only `a`.
         let is_anchored = pattern.starts_with('^') || pattern.ends_with('$') && !pattern.ends_with("\\$");
-        let whole = if is_anchored { found.clone() } else { Regex::new(&format!(r"\A(?:{pattern})\z"))? };
+        let whole = if is_anchored && !has_branches(&pattern) {
+            found.clone()
+        } else {
+            Regex::new(&format!(r"\A(?:{pattern})\z"))?
+        };
         Ok(Self { found, whole })
     }
+}
+
+fn has_branches(pattern: &str) -> bool {
+    use regex_syntax::ast::{Ast, parse::Parser};
+    !Parser::new().parse(pattern).is_ok_and(|ast| !matches!(ast, Ast::Alternation(_)))
 }
 
 impl Pattern {

@@ -72,7 +72,7 @@ impl Constraint {
         let verdicts = [
             self.equals.as_ref().map(|literal| literal.judge(value)),
             self.one_of.as_ref().map(|literals| Verdict::any(literals.iter().map(|literal| literal.judge(value)))),
-            self.glob.as_ref().map(|glob| as_text(&|text| glob.judge(text))),
+            self.glob.as_ref().map(|glob| as_text(&|text| glob.judge(text, paths))),
             self.regex.as_ref().map(|regex| as_text(&|text| regex.judge(text))),
             self.min.as_ref().map(|min| compare(value, &min.to_string(), Ordering::is_ge)),
             self.max.as_ref().map(|max| compare(value, &max.to_string(), Ordering::is_le)),
@@ -90,8 +90,13 @@ impl Constraint {
 
 /// With nothing to judge (a missing argument, an empty list), no rule matches.
 fn agreed(mut verdicts: impl Iterator<Item = Result<Verdict, Ambiguity>>) -> Result<Verdict, Ambiguity> {
-    let first = verdicts.next().unwrap_or(Ok(Verdict::No))?;
-    verdicts.try_fold(first, |so_far, next| Ok(so_far.agreed(next?)))
+    let mut so_far = verdicts.next().unwrap_or(Ok(Verdict::No))?;
+    while so_far != Verdict::Unclear
+        && let Some(next) = verdicts.next()
+    {
+        so_far = so_far.agreed(next?);
+    }
+    Ok(so_far)
 }
 
 /// Completes the sentence "The argument is…", for a model that was refused.

@@ -1,7 +1,8 @@
 //! Finds rules that name nothing, as a mistyped deny protects nothing.
 
 use super::globs::could_start_with;
-use super::{Kind, Rules, Subject, Verdict};
+use super::schema::may_declare;
+use super::{Globs, Kind, Rules, Subject, Verdict};
 use crate::json::Json;
 use crate::text::nearest;
 
@@ -14,17 +15,18 @@ impl Rules {
         let hint = |guess: Option<&str>| guess.map(|guess| format!(" (did you mean `{guess}`?)")).unwrap_or_default();
         let mut warnings = Vec::new();
         for rule in &self.rules {
-            let (label, Some(globs)) = (&rule.label, &rule.tools) else { continue };
-            for glob in globs.unmatched(&names).filter(|glob| !is_pending(glob)) {
+            let label = &rule.label;
+            for glob in rule.tools.iter().flat_map(|globs| globs.unmatched(&names)).filter(|glob| !is_pending(glob)) {
                 let hint = hint(nearest(glob, names.iter().copied()));
                 warnings.push(format!("{label}: `{glob}` matches no known tool{hint}"));
             }
-            if rule.args.is_empty() || globs.patterns().iter().any(|glob| is_pending(glob)) {
+            let awaits = |globs: &Globs| globs.patterns().iter().any(|glob| is_pending(glob));
+            if rule.args.is_empty() || rule.tools.as_ref().map_or(!pending.is_empty(), awaits) {
                 continue;
             }
             let named = tools.iter().filter(|(name, _)| rule.names(&Subject::new(Kind::Tool, name)) == Verdict::Yes);
             let schemas: Vec<&Json> = named.map(|(_, schema)| schema).collect();
-            for argument in rule.args.keys() {
+            for argument in rule.args.keys().filter(|name| rule.tools.is_some() || *name != "uri") {
                 if !schemas.is_empty() && !schemas.iter().any(|schema| may_declare(schema, argument)) {
                     let known: Vec<_> =
                         schemas.iter().filter_map(|schema| schema.get("properties")?.as_object()).collect();
@@ -37,15 +39,4 @@ impl Rules {
         }
         warnings
     }
-}
-
-/// True also where the schema does not list its properties, since then we cannot tell.
-fn may_declare(schema: &Json, name: &str) -> bool {
-    let Some(properties) = schema.get("items").as_ref().unwrap_or(schema).get("properties") else {
-        return true;
-    };
-    properties.get(name).is_some()
-        || name
-            .split_once('.')
-            .is_some_and(|(key, rest)| properties.get(key).is_some_and(|inner| may_declare(&inner, rest)))
 }

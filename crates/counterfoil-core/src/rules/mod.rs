@@ -5,6 +5,7 @@ mod constraint;
 mod globs;
 mod lint;
 mod rule;
+mod schema;
 mod subject;
 mod verdict;
 
@@ -14,6 +15,7 @@ pub use checks::{Paths, Readings};
 pub use constraint::Constraint;
 pub use globs::Globs;
 pub use rule::{Decision, Rule};
+pub use schema::may_declare;
 pub use subject::{Kind, Subject};
 pub use verdict::Verdict;
 

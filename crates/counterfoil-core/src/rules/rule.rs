@@ -5,7 +5,7 @@ use std::fmt;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Constraint, Globs, Kind, Paths, Subject, Verdict};
+use super::{Constraint, Globs, Kind, Paths, Subject, Verdict, may_declare};
 use crate::json::{Ambiguity, Json};
 
 /// In order of strength: of the rules that match, the greatest decides.
@@ -67,7 +67,10 @@ impl Rule {
         match self.names(subject) {
             Verdict::No => Ok(Verdict::No),
             named => self.args.iter().try_fold(named, |so_far, (name, constraint)| {
-                Ok(so_far.min(constraint.judge(name, arguments, paths)?))
+                // An argument that the tool ignores is a decoy for those that it reads.
+                let is_read = subject.input_schema.is_none_or(|schema| may_declare(schema, name));
+                let at_most = if is_read { so_far } else { so_far.min(Verdict::Unclear) };
+                Ok(at_most.min(constraint.judge(name, arguments, paths)?))
             }),
         }
     }

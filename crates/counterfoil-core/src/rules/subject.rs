@@ -7,6 +7,7 @@ use url::Url;
 
 use super::globs::could_start_with;
 use super::{Globs, Verdict};
+use crate::json::Json;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -35,16 +36,22 @@ pub struct Subject<'a> {
     climbs: bool,
     /// The fixed start of a URI template.
     template_start: Option<&'a str>,
+    pub(super) input_schema: Option<&'a Json>,
 }
 
 impl<'a> Subject<'a> {
     pub fn new(kind: Kind, name: &'a str) -> Self {
-        Self { kind, name, aliases: Vec::new(), climbs: false, template_start: None }.with_spellings_of(name)
+        Self { kind, name, aliases: Vec::new(), climbs: false, template_start: None, input_schema: None }
+            .with_spellings_of(name)
     }
 
     /// Stands for every resource that a URI template can name.
     pub fn template(template: &'a str) -> Self {
         Self { template_start: template.split('{').next(), ..Self::new(Kind::Resource, template) }
+    }
+
+    pub fn with_schema(self, input_schema: Option<&'a Json>) -> Self {
+        Self { input_schema, ..self }
     }
 
     pub fn also_known_as(mut self, alias: &str) -> Self {

@@ -55,6 +55,12 @@ fn each_check_fails_closed() {
         ("glob = '/a/*'", &[(r#""/a/b""#, Yes), (r#""/a/b/c""#, Unclear), (r#""//a/b""#, Unclear), (r#""/b""#, No)]),
         ("glob = '/a/**'", &[(r#""/a/b/c""#, Yes), (r#""/a/../etc""#, Unclear)]),
         ("regex = 'ls|pwd'", &[(r#""ls""#, Yes), (r#""rm x; ls""#, Unclear), (r#""rm""#, No)]),
+        (
+            "glob = 'passwd'",
+            &[(r#""/notes/out/passwd""#, Unclear), (r#""passwd/x/..""#, Unclear), (r#""a/passwd""#, No)],
+        ),
+        ("glob = '/etc/*'", &[(r#""/notes/out/passwd""#, Unclear)]),
+        ("regex = '^ls|pwd$'", &[(r#""pwd""#, Yes), (r#""ls; rm x""#, Unclear)]),
         ("regex = '^git '", &[(r#""git log""#, Yes), (r#""x\ngit log""#, No)]),
         ("under = '/notes'", &[(r#""/notes/a""#, Yes), (r#""/notes2/a""#, No), (r#""a""#, Unclear)]),
         ("under = ['/x', '/notes']", &[(r#""/notes""#, Yes), (r#""/notes/out/passwd""#, Unclear)]),
@@ -92,6 +98,19 @@ fn a_constrained_key_in_another_case_refuses_the_call() {
     let rules = rules(Ask, &["decision = 'allow'", "args.path.under = '/etc'; decision = 'deny'"]);
     let ruling = rules.decide("me", &tool("t"), &json(r#"{"Path":"/etc/passwd"}"#), &OneLink);
     assert_eq!(ruling, Err(Ambiguity::CaseVariant { found: "Path".into(), meant: "path".into() }));
+}
+
+#[test]
+fn an_argument_that_the_tool_ignores_earns_no_allow() {
+    let rules = rules(Ask, &["args.path.under = '/notes'; decision = 'allow'"]);
+    let decide = |schema: &str| {
+        let (schema, arguments) = (json(schema), json(r#"{"path":"/notes","paths":["/etc/passwd"]}"#));
+        rules.decide("me", &tool("t").with_schema(Some(&schema)), &arguments, &OneLink).unwrap().decision
+    };
+    assert_eq!(
+        [r#"{"properties":{"paths":{}}}"#, r#"{"properties":{"path":{}}}"#, "{}"].map(decide),
+        [Ask, Allow, Allow]
+    );
 }
 
 #[test]

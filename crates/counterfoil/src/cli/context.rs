@@ -1,5 +1,6 @@
 //! The options that every command takes, and what they lead to.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use super::{Exit, Mistake};
 pub struct Context {
     /// The config file [default: counterfoil/counterfoil.toml in the user's config folder]
     #[arg(long, global = true, env = "COUNTERFOIL_CONFIG", value_name = "FILE")]
-    config: Option<PathBuf>,
+    config: Option<OsString>,
     /// Who a local caller acts as [default: local]; in `log`, whose calls to show
     #[arg(long, global = true, value_name = "NAME", value_parser = check_agent_name)]
     pub agent: Option<String>,
@@ -32,8 +33,8 @@ impl Context {
     }
 
     pub fn config_path(&self) -> Result<PathBuf> {
-        match (&self.config, Config::default_path()) {
-            (Some(path), _) => Ok(path.clone()),
+        match (self.config.as_ref().filter(|path| !path.is_empty()), Config::default_path()) {
+            (Some(path), _) => Ok(path.into()),
             (None, Some(path)) if path.exists() => Ok(path),
             (None, path) => Err(Mistake::Usage(format!(
                 "there is no config at {}; write one, name one with --config, \
@@ -47,9 +48,12 @@ impl Context {
         Ok(Config::load(&self.config_path()?)?)
     }
 
+    pub fn state_folder(&self) -> Result<PathBuf> {
+        State::default_folder().context("there is no home folder; set COUNTERFOIL_HOME")
+    }
+
     pub fn state(&self) -> Result<State> {
-        let folder = State::default_folder().context("there is no home folder; set COUNTERFOIL_HOME")?;
-        Ok(State::open(&folder)?)
+        Ok(State::open(&self.state_folder()?)?)
     }
 
     pub fn gateway(&self, config: Config) -> Result<Arc<Gateway>> {

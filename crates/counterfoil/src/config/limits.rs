@@ -30,6 +30,9 @@ pub struct Limits {
     pub sessions: usize,
     pub processes: usize,
     pub open_calls: usize,
+    /// The arguments of all open calls together.
+    #[serde(deserialize_with = "bytes")]
+    pub open_bytes: usize,
 }
 
 impl Default for Limits {
@@ -46,6 +49,7 @@ impl Default for Limits {
             sessions: 10_000,
             processes: 256,
             open_calls: 10_000,
+            open_bytes: 256 << 20,
         }
     }
 }

@@ -109,7 +109,7 @@ impl File {
             return Err(Problem::at(default.span(), advice));
         }
         let (spans, rules): (Vec<_>, _) = self.rules.into_iter().map(|rule| (rule.span(), rule.into_inner())).unzip();
-        let rules = Rules::compile(default.into_inner(), rules, &LocalPaths { base: Some(folder) });
+        let rules = Rules::compile(default.into_inner(), rules, &LocalPaths::new(Some(folder)));
         let place = |error: UnknownFolder| Problem::at(spans.get(error.rule).cloned().unwrap_or_default(), error);
 
         let unenforced = self.servers.values().any(ServerTable::asks_for_confinement);

@@ -63,7 +63,12 @@ fn expand_all(value: &mut Spanned<DeValue>, variables: Lookup) -> Result<(), Pro
             // In a regex `$`, `{` and `~` mean themselves.
             let is_regex = |key: &str, value: &DeValue| key == "regex" && value.is_str();
             let mut others = table.iter_mut().filter(|(key, value)| !is_regex(key.get_ref(), value.get_ref()));
-            others.try_for_each(|(_, value)| expand_all(value, variables))?;
+            // An empty variable would turn "${DIR}/" into the root folder.
+            let filled = |name: &str| variables(name).filter(|value| !value.is_empty());
+            let is_folder = |key: &str| matches!(key, "under" | "roots" | "read" | "write");
+            others.try_for_each(|(key, value)| {
+                expand_all(value, if is_folder(key.get_ref()) { &filled } else { variables })
+            })?;
         }
         _ => {}
     }

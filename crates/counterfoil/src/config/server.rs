@@ -126,6 +126,9 @@ impl ServerTable {
             (None, Some(_)) if self.args.is_some() || self.env.is_some() || self.cwd.is_some() => {
                 return problem("has a `url`, so it takes no `args`, `env` or `cwd`");
             }
+            (Some(command), None) if command.contains(' ') && !command.contains('/') => {
+                return problem("has a space in its `command`; put its arguments in `args`");
+            }
             (Some(command), None) => {
                 let mut env: BTreeMap<OsString, _> =
                     INHERITED.iter().filter_map(|name| Some((name.into(), env::var_os(name)?))).collect();

@@ -43,6 +43,8 @@ fn an_error_shows_its_cause_and_line() {
         ("[[rules]]\ntools = ['[']\ndecision = 'deny'", "unclosed character class"),
         ("[[rules]]\nargs.u.host = 'https://a.test'\ndecision = 'deny'", "expected a host"),
         ("[servers.a]\ncommand = '${NOPE}'", "NOPE is not set"),
+        ("[[rules]]\nargs.path.under = '${EMPTY}/'\ndecision = 'allow'", "EMPTY is not set"),
+        ("\n[servers.a]\ncommand = 'npx -y thing'", "put its arguments in `args`"),
         ("[servers.a]\nurl = 'ftp://a.test'", "must start with http"),
         ("\n[servers.a]", "needs either a `command` or a `url`"),
         ("\ndefault = 'allow'", "add a rule"),

@@ -1,8 +1,8 @@
 //! The way from a server back to a connected client.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use counterfoil_core::json::{Json, Object};
 use futures_util::future::BoxFuture;
@@ -12,8 +12,9 @@ use tokio::sync::oneshot;
 use crate::mcp::{Answer, Client, Level, Message, Outbox, Request, RpcError, meta};
 
 /// What a session's channels share.
-#[derive(Default)]
 pub struct Peer {
+    /// Carries what belongs to no request, or to one whose own stream has ended.
+    standing: Outbox,
     /// The handshake era's level, which holds for the whole session.
     pub log_level: Mutex<Option<Level>>,
     questions: Mutex<HashMap<u64, oneshot::Sender<Answer>>>,
@@ -21,6 +22,10 @@ pub struct Peer {
 }
 
 impl Peer {
+    pub fn new(standing: Outbox) -> Arc<Self> {
+        Arc::new(Self { standing, log_level: Mutex::default(), questions: Mutex::default(), last_id: 0.into() })
+    }
+
     pub fn answer(&self, id: &Json, answer: Answer) {
         if let Some(question) = id.decode().and_then(|id| self.questions.lock().remove(&id)) {
             let _ = question.send(answer);
@@ -34,7 +39,21 @@ impl Peer {
 
 pub struct Channel {
     pub outbox: Outbox,
-    pub era: Era,
+    era: Era,
+    pub reason_for_cancelling: OnceLock<Json>,
+}
+
+impl Channel {
+    pub fn new(outbox: Outbox, era: Era) -> Arc<Self> {
+        Arc::new(Self { outbox, era, reason_for_cancelling: OnceLock::new() })
+    }
+
+    fn open_outbox(&self) -> &Outbox {
+        match &self.era {
+            Era::Handshake(peer) if self.outbox.is_closed() => &peer.standing,
+            _ => &self.outbox,
+        }
+    }
 }
 
 pub enum Era {
@@ -62,7 +81,7 @@ impl Client for Channel {
             };
             let level = || params.get("level").and_then(Json::decode).unwrap_or(Level::Emergency);
             if method != "notifications/message" || least.is_some_and(|least| level() >= least) {
-                self.outbox.send(Message::notification(method, params)).await;
+                self.open_outbox().send(Message::notification(method, params)).await;
             }
         })
     }
@@ -72,13 +91,21 @@ impl Client for Channel {
             let Era::Handshake(peer) = &self.era else { return Err(RpcError::unknown_method(method)) };
             let (id, (sender, answer)) = (peer.last_id.fetch_add(1, Ordering::Relaxed) + 1, oneshot::channel());
             peer.questions.lock().insert(id, sender);
-            let _withdrawal = Withdrawal { peer, outbox: &self.outbox, id };
+            let _withdrawal = Withdrawal { peer, outbox: self.open_outbox(), id };
             let gone = || RpcError::internal("the client cannot be reached");
-            if !self.outbox.send(Message::Request(Request { id: Json::of(&id), method: method.into(), params })).await {
+            if !self
+                .open_outbox()
+                .send(Message::Request(Request { id: Json::of(&id), method: method.into(), params }))
+                .await
+            {
                 return Err(gone());
             }
             answer.await.unwrap_or_else(|_| Err(gone()))
         })
+    }
+
+    fn reason_for_cancelling(&self) -> Option<Json> {
+        self.reason_for_cancelling.get().cloned()
     }
 
     fn room(&self) -> BoxFuture<'_, ()> {
@@ -96,7 +123,7 @@ struct Withdrawal<'a> {
 impl Drop for Withdrawal<'_> {
     fn drop(&mut self) {
         if self.peer.questions.lock().remove(&self.id).is_some() {
-            self.outbox.send_later(Message::cancellation(Json::of(&self.id)));
+            self.outbox.send_later(Message::cancellation(Json::of(&self.id), None));
         }
     }
 }

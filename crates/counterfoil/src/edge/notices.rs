@@ -36,7 +36,7 @@ pub async fn listen(exchange: &Exchange, id: Json, filter: &Object) -> Result<Ob
 
     // Updates wait here, since the acknowledgement must come first.
     let (waiting, updates) = Outbox::with_patience(std::time::Duration::ZERO);
-    let tagged = |outbox| Arc::new(Channel { outbox, era: Era::Listening { id: id.clone() } });
+    let tagged = |outbox| Channel::new(outbox, Era::Listening { id: id.clone() });
     let (client, update_client) = (tagged(channel.outbox.clone()), tagged(waiting));
     let attempts = join_all(uris.iter().map(|uri| access.subscribe(uri, update_client.clone()))).await;
     let subscribed: Vec<_> = uris.iter().zip(&attempts).filter(|(_, it)| it.is_ok()).map(|(uri, _)| uri).collect();

@@ -30,7 +30,13 @@ pub struct Session {
     dialect: Mutex<Option<Dialect>>,
     /// Keeps the client's servers running while it is connected.
     pub held: Mutex<Option<Access>>,
-    running: Mutex<HashMap<u64, (Json, AbortHandle)>>,
+    running: Mutex<HashMap<u64, Cancellable>>,
+}
+
+struct Cancellable {
+    id: Json,
+    channel: Arc<Channel>,
+    handle: AbortHandle,
 }
 
 /// The answer to a request, or `None` if the client has cancelled it.
@@ -40,9 +46,9 @@ impl<F: Future<Output = Option<Answer>> + Send + 'static> Work for F {}
 
 impl Session {
     pub fn new(gateway: Arc<Gateway>, standing: Outbox) -> Arc<Self> {
-        let peer = Arc::<Peer>::default();
+        let peer = Peer::new(standing.clone());
         Arc::new(Self {
-            standing: Arc::new(Channel { outbox: standing, era: Era::Handshake(peer.clone()) }),
+            standing: Channel::new(standing, Era::Handshake(peer.clone())),
             subscriptions: Mutex::default(),
             ending: CancellationToken::new(),
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
@@ -83,13 +89,15 @@ impl Session {
         if request.method == "initialize" || self.dialect.lock().is_none() {
             *held = Some(access.clone());
         }
-        Ok(Exchange { session: self.clone(), access, log_level, channel: Arc::new(Channel { outbox, era }) })
+        Ok(Exchange { session: self.clone(), access, log_level, channel: Channel::new(outbox, era) })
     }
 
     /// From now on the request can be cancelled by its id.
     pub fn run(self: &Arc<Self>, exchange: Exchange, request: Request) -> impl Work + use<> {
         let (serial, (handle, registration)) = (SERIAL.fetch_add(1, Ordering::Relaxed), AbortHandle::new_pair());
-        self.running.lock().insert(serial, (request.id.clone(), handle));
+        self.running
+            .lock()
+            .insert(serial, Cancellable { id: request.id.clone(), channel: exchange.channel.clone(), handle });
         let guard = Running { session: self.clone(), serial };
         let mut work = Box::pin(exchange.answer(request));
         async move {
@@ -107,7 +115,10 @@ impl Session {
         match method {
             "notifications/cancelled" => {
                 let is_named = |id: &Json| params.get("requestId").is_some_and(|named| is_same_id(named, id));
-                self.running.lock().values().filter(|(id, _)| is_named(id)).for_each(|(_, handle)| handle.abort());
+                for request in self.running.lock().values().filter(|request| is_named(&request.id)) {
+                    params.get("reason").map(|reason| request.channel.reason_for_cancelling.set(Json::clone(reason)));
+                    request.handle.abort();
+                }
             }
             "notifications/roots/list_changed" => self.held.lock().iter().for_each(Access::note_roots_changed),
             _ if Method::parse(method).is_some() => {
@@ -147,7 +158,7 @@ impl Session {
 
     pub fn cancel_all(&self) {
         self.hang_up();
-        self.running.lock().values().for_each(|(_, handle)| handle.abort());
+        self.running.lock().values().for_each(|request| request.handle.abort());
     }
 
     pub fn is_busy(&self) -> bool {

@@ -85,6 +85,7 @@ async fn read(
             }
         }
         outbox.room().await;
+        session.gateway.room().await;
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use counterfoil_core::json::Json;
+use counterfoil_core::json::{Ambiguity, Json};
 use counterfoil_core::rules::{Decision, Ruling};
 use jiff::Timestamp;
 
@@ -80,18 +80,19 @@ impl Access {
             NoRoute::Unknown(error) => Stop::Invalid { reason: format!("unknown {}", subject.kind), error },
             NoRoute::Unavailable(error) => Stop::Unavailable(error),
         })?;
-        let (setup, subject) = (&route.catalog.setup, subject.also_known_as(&route.natural_name));
+        let (setup, subject) =
+            (&route.catalog.setup, subject.also_known_as(&route.natural_name).with_schema(route.input_schema()));
         let target = match (&aim.task, &route.member) {
             (Some(task), _) => Target::Server(task.instance.upgrade().ok_or_else(|| invalid("the task has expired"))?),
             (None, Some(member)) => Target::Server(member.instance.clone()),
             (None, None) => Target::Context(Reading::new(&setup.context_roots, &aim.arguments)),
         };
-        let paths =
-            LocalPaths { base: if let Target::Context(reading) = &target { Some(reading.base()) } else { None } };
+        let paths = LocalPaths::new(if let Target::Context(reading) = &target { Some(reading.base()) } else { None });
         let ruling = setup.rules.decide(&self.caller.agent, &subject, &aim.arguments, &paths);
-        let Ruling { decision, reason } = ruling.map_err(invalid)?;
+        let Ruling { decision, reason } = ruling.map_err(ambiguous)?;
         if decision != Decision::Allow {
-            return Err(Stop::Refused { decision, reason, advice: setup.rules.advice(&self.caller.agent, &subject) });
+            let (advice, rules) = (setup.rules.advice(&self.caller.agent, &subject), Some(setup.rules.digest()));
+            return Err(Stop::Refused { decision, reason, advice, rules });
         }
 
         let is_listed = |member: &super::catalog::Member| member.mount.read_only.matches(&route.real_name);
@@ -105,14 +106,18 @@ impl Access {
             let reason = format_args!("{} calls are open already (limits.open_calls)", limits.open_calls);
             return Err(refused(reason, "Try again when some have finished.".into()));
         }
-        check_params(&call.params).map_err(invalid)?;
+        if self.gateway.open_bytes.load(Ordering::Relaxed) > limits.open_bytes.max(aim.arguments.text().len()) {
+            let reason = format_args!("open calls hold {} bytes already (limits.open_bytes)", limits.open_bytes);
+            return Err(refused(reason, "Try again when some have finished.".into()));
+        }
+        check_params(&call.params).map_err(ambiguous)?;
         match call.method {
             Method::Task(_) if aim.task.is_none() => Err(invalid("unknown task")),
             method if aim.name.is_empty() && call.params.str(method.list().name_key()).is_none() => {
                 Err(invalid(format_args!("`{}` must be a string", method.list().name_key())))
             }
             _ if !aim.arguments.is_object() => Err(invalid("`arguments` must be an object")),
-            _ => aim.arguments.check_strict(limits.argument_depth).map_err(invalid),
+            _ => aim.arguments.check_strict(limits.argument_depth).map_err(ambiguous),
         }
     }
 }
@@ -121,6 +126,14 @@ fn invalid(cause: impl ToString) -> Stop {
     Stop::Invalid { reason: cause.to_string(), error: RpcError::invalid_params(cause.to_string()) }
 }
 
+fn ambiguous(ambiguity: Ambiguity) -> Stop {
+    let reason = match &ambiguity {
+        Ambiguity::DuplicateKey(_) => "a key appears twice".into(),
+        other => other.to_string(),
+    };
+    Stop::Invalid { reason, error: RpcError::invalid_params(ambiguity) }
+}
+
 fn refused(reason: impl ToString, advice: String) -> Stop {
-    Stop::Refused { decision: Decision::Deny, reason: reason.to_string(), advice }
+    Stop::Refused { decision: Decision::Deny, reason: reason.to_string(), advice, rules: None }
 }

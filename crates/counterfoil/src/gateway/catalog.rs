@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use super::setup::{Mount, Setup};
 use crate::config::Naming;
 use crate::mcp::{Dialect, List};
-use crate::target::{Audience, Instance, Item, context};
+use crate::target::{Audience, Instance, Item, context, fit_to_handshake_era};
 
 pub struct Catalog {
     pub setup: Arc<Setup>,
@@ -55,12 +55,12 @@ impl Member {
 impl Catalog {
     pub fn new(setup: Arc<Setup>, dialect: &Dialect, audience: &Arc<Audience>, previous: Option<&Self>) -> Arc<Self> {
         let member = |mount: &Arc<Mount>| {
-            let mut running = previous.iter().flat_map(|catalog| &catalog.members).map(|member| &member.instance);
-            let running = running.find(|instance| Arc::ptr_eq(instance.server(), &mount.server)).cloned();
-            Member {
-                mount: mount.clone(),
-                instance: running.unwrap_or_else(|| mount.server.instance(dialect, audience)),
-            }
+            let mut earlier = previous.iter().flat_map(|catalog| &catalog.members).map(|member| &member.instance);
+            let instance = match earlier.find(|instance| instance.name() == mount.server.config.name) {
+                Some(running) if Arc::ptr_eq(running.server(), &mount.server) => running.clone(),
+                replaced => mount.server.instance(dialect, audience, replaced.map(Arc::as_ref)),
+            };
+            Member { mount: mount.clone(), instance }
         };
         let members: Vec<_> = setup.mounts.iter().map(member).collect();
         let versions = members.iter().map(|member| member.instance.version()).collect();
@@ -142,11 +142,8 @@ impl Catalog {
             // It tells of the older era's tasks, which the bridge waits for.
             definition.remove("execution");
         }
-        let is_object =
-            |schema: &Json| schema.get("type").is_some_and(|kind| kind.as_str().is_some_and(|it| it == "object"));
-        if !self.is_for_stateless_client && definition.get("outputSchema").is_some_and(|schema| !is_object(schema)) {
-            // Clients of the handshake era would refuse the whole list.
-            definition.remove("outputSchema");
+        if !self.is_for_stateless_client && list == List::Tools {
+            fit_to_handshake_era(&mut definition);
         }
         Entry { member, item, natural_name, definition: definition.into() }
     }

@@ -31,14 +31,15 @@ pub fn shape(ending: Result<Object, Stop>, method: Method, dialect: &Dialect, re
             (Standing::Sound, Outcome::NotRun, Err(RpcError::internal(message)))
         }
         Err(Stop::Unavailable(error)) => {
-            record.note_decision(Decision::Deny, "its server is not available");
+            record.note_decision(Decision::Deny, "not judged, as its server is not available");
             (Standing::Sound, Outcome::NotRun, explain(error))
         }
         Err(Stop::Invalid { reason, error }) => {
             record.note_decision(Decision::Deny, &reason);
             (Standing::Invalid, Outcome::NotRun, Err(error))
         }
-        Err(Stop::Refused { decision, reason, advice }) => {
+        Err(Stop::Refused { decision, reason, advice, rules }) => {
+            rules.inspect(|rules| record.note_rules(*rules));
             record.note_decision(decision, &reason);
             let why = match decision {
                 Decision::Ask => {

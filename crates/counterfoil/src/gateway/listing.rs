@@ -71,7 +71,8 @@ impl Access {
         };
         let (route, instance) = self.allowed_route(list, &reference.str(key).unwrap_or_default()).await?;
         // We declare completion for every server, so we answer for those that have none.
-        if !instance.hello().is_some_and(|hello| hello.declares("completions") || hello.version == "2024-11-05") {
+        let hello = instance.live_hello().await.map_err(|failure| delivery::as_error(instance.name(), failure))?;
+        if !hello.declares("completions") && hello.version != "2024-11-05" {
             return Ok(Object::default().with("completion", serde_json::json!({"values": []})));
         }
         reference.set(key, route.real_name.as_str());

@@ -46,6 +46,8 @@ pub struct Gateway {
     tokens: Tokens,
     tasks: Tasks,
     open_calls: AtomicUsize,
+    /// The size of those calls' arguments.
+    open_bytes: AtomicUsize,
 }
 
 /// One caller's way to its servers. They keep running for as long as this is held, and a while longer.
@@ -66,6 +68,7 @@ impl Gateway {
             sign_ins: state.sign_ins(),
             supervisors: Default::default(),
             stopping: Default::default(),
+            capacity: Default::default(),
         });
         let gateway = Arc::new(Self {
             store: state.open_store(MissingCheckpoint::Refuse)?,
@@ -74,6 +77,7 @@ impl Gateway {
             tokens: Tokens::default(),
             tasks: Tasks::default(),
             open_calls: 0.into(),
+            open_bytes: 0.into(),
             state,
             host,
         });
@@ -110,15 +114,18 @@ impl Gateway {
         self.store.failed().await
     }
 
+    /// Slows a caller whose arguments pile up faster than servers take them. It does not stop it,
+    /// as its next message may be the cancellation or the answer that frees them.
+    pub async fn room(&self) {
+        let is_crowded = || self.open_bytes.load(Ordering::Relaxed) > self.limits().open_bytes / 8;
+        if is_crowded() && self.open_calls.load(Ordering::Relaxed) > 1 {
+            wait_while(is_crowded, Duration::from_secs(1)).await;
+        }
+    }
+
     /// Gives open calls this long to finish.
     pub async fn drain(&self, grace: Duration) {
-        const STEP: Duration = Duration::from_millis(10);
-        let drained = async {
-            while self.open_calls.load(Ordering::Relaxed) > 0 {
-                tokio::time::sleep(STEP).await;
-            }
-        };
-        let _ = tokio::time::timeout(grace, drained).await;
+        wait_while(|| self.open_calls.load(Ordering::Relaxed) > 0, grace).await;
     }
 
     /// Ends every server, and signs a last checkpoint.
@@ -132,6 +139,15 @@ impl Gateway {
     fn setup(&self) -> Arc<Setup> {
         self.setup.read().clone()
     }
+}
+
+async fn wait_while(condition: impl Fn() -> bool, limit: Duration) {
+    let wait = async {
+        while condition() {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    let _ = tokio::time::timeout(limit, wait).await;
 }
 
 impl Drop for Gateway {

@@ -1,5 +1,6 @@
 //! The way of a call. Each stage returns a type that only it can make and that the next one needs.
 
+use counterfoil_core::digest::Digest;
 use counterfoil_core::json::Object;
 use counterfoil_core::rules::Decision;
 
@@ -20,6 +21,8 @@ pub enum Stop {
         decision: Decision,
         reason: String,
         advice: String,
+        /// The rules that decided, if it got as far as them.
+        rules: Option<Digest>,
     },
     /// Its server has never started, so there is no tool to judge it against.
     Unavailable(RpcError),
@@ -69,7 +72,7 @@ impl Access {
             self.gateway.tasks.note(&self.caller.agent, &instance, &aim, &mut result);
         }
         if route.catalog.members.len() > 1 {
-            self.view.links.note(instance.name(), &result);
+            self.view.links.note(&route, &mut result);
         }
         Ok(result)
     }

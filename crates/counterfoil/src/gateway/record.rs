@@ -3,8 +3,9 @@
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use counterfoil_core::digest::Digest;
 use counterfoil_core::json::Json;
-use counterfoil_core::receipt::{Intent, Outcome, Payload, Receipt, Salt};
+use counterfoil_core::receipt::{Intent, Outcome, Payload, Receipt, Salt, names_a_place};
 use counterfoil_core::rules::Decision;
 use counterfoil_core::text::clip;
 use counterfoil_store::{Durability, Queued};
@@ -27,6 +28,7 @@ pub struct Record<'a> {
     receipt: Receipt,
     payload: Payload,
     started: Instant,
+    bytes: usize,
     is_queued: bool,
     is_store_failing: bool,
 }
@@ -42,9 +44,11 @@ impl Recorded {
 
 impl<'a> Record<'a> {
     pub fn open(Access { gateway, caller, .. }: &'a Access, method: Method, aim: &Aim) -> Self {
+        let bytes = aim.arguments.text().len();
         gateway.open_calls.fetch_add(1, Ordering::Relaxed);
+        gateway.open_bytes.fetch_add(bytes, Ordering::Relaxed);
         let (started, time, salt) = (Instant::now(), Timestamp::now(), Salt(rand::random()));
-        let kept = aim.arguments.abridged(gateway.limits().kept_argument_bytes);
+        let kept = aim.arguments.abridged(gateway.limits().kept_argument_bytes, names_a_place);
         let intent = Intent {
             id: new_id(time),
             time,
@@ -61,7 +65,7 @@ impl<'a> Record<'a> {
         };
         let receipt = Receipt { intent, outcome: Outcome::NotRun, result: None, duration_us: None };
         let payload = Payload { salt, arguments: kept };
-        Self { gateway, receipt, payload, started, is_queued: false, is_store_failing: false }
+        Self { gateway, receipt, payload, started, bytes, is_queued: false, is_store_failing: false }
     }
 
     pub fn id(&self) -> Uuid {
@@ -72,10 +76,22 @@ impl<'a> Record<'a> {
         (self.receipt.intent.decision, self.receipt.intent.reason) = (decision, clip(reason, MAX_REASON).into());
     }
 
+    pub fn note_rules(&mut self, rules: Digest) {
+        self.receipt.intent.rules = rules;
+    }
+
     pub async fn intend(&mut self, admitted: Admitted) -> Result<Recorded, Stop> {
         self.note_decision(Decision::Allow, &admitted.reason);
         let intent = &mut self.receipt.intent;
         intent.rules = admitted.route.catalog.setup.rules.digest();
+        if let Some(schema) =
+            admitted.route.input_schema().and_then(|schema| schema.get("properties")).filter(|_| intent.kept.is_some())
+        {
+            // Now that the tool is known, so are the arguments that it will read.
+            let limit = self.gateway.limits().kept_argument_bytes;
+            self.payload.arguments = admitted.aim.arguments.abridged(limit, |key| schema.get(key).is_some());
+            intent.kept = Some(self.payload.salt.digest_arguments(&self.payload.arguments));
+        }
         intent.server = admitted.route.member.as_ref().map(|member| clip(member.instance.name(), MAX_NAME).into());
         // If a power cut takes the intent of a call that changes nothing, nothing is unaccounted for.
         let durability = if admitted.is_read_only { Durability::Written } else { Durability::Flushed };
@@ -131,5 +147,6 @@ impl Drop for Record<'_> {
             drop(self.queue());
         }
         self.gateway.open_calls.fetch_sub(1, Ordering::Relaxed);
+        self.gateway.open_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }

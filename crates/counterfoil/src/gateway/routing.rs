@@ -15,6 +15,7 @@ use crate::mcp::{List, RpcError};
 use crate::target::{Failure, Item, Patience, Report};
 
 const MAX_LINKS: usize = 10_000;
+const MAX_LINK_LENGTH: usize = 2048;
 
 #[derive(Clone)]
 pub struct Route {
@@ -58,6 +59,10 @@ impl Route {
     fn unlisted(catalog: &Arc<Catalog>, member: &Member, uri: &str) -> Self {
         let (catalog, member) = (catalog.clone(), Some(member.clone()));
         Self { catalog, member, real_name: uri.into(), natural_name: uri.into(), item: None }
+    }
+
+    pub fn input_schema(&self) -> Option<&Json> {
+        self.item.as_ref()?.definition.get("inputSchema")
     }
 
     pub fn mirrors(&self) -> &[Mirror] {
@@ -110,15 +115,15 @@ impl Access {
         if let [only] = &catalog.members[..] {
             return Ok(Route::unlisted(&catalog, only, uri));
         }
+        let linker = self.view.links.0.lock().get(uri).cloned();
+        if let Some(member) = catalog.members.iter().find(|member| Some(member.instance.name()) == linker.as_deref()) {
+            return Ok(Route::unlisted(&catalog, member, uri));
+        }
         join(self.freshen_all(List::Resources, Patience::Shared), self.freshen_all(List::Templates, Patience::Shared))
             .await;
         let catalog = self.catalog();
         let prefixed = || catalog.members.iter().find_map(|it| Some((it, uri.strip_prefix(&it.uri_prefix())?)));
-        let linked = || {
-            let server = self.view.links.0.lock().get(uri).cloned()?;
-            catalog.members.iter().find(|member| member.instance.name() == server)
-        };
-        let owner = || Some((linked().or_else(|| likeliest_owner(&catalog, uri))?, uri));
+        let owner = || Some((likeliest_owner(&catalog, uri)?, uri));
         let unlisted = || prefixed().or_else(owner).map(|(member, uri)| Route::unlisted(&catalog, member, uri));
         Route::listed(&catalog, list, uri).or_else(unlisted).ok_or_else(|| {
             let code =
@@ -161,17 +166,26 @@ fn fit(template: &str, uri: &str) -> Option<usize> {
 }
 
 impl Links {
-    pub fn note(&self, server: &str, result: &Object) {
+    /// Notes the links in a result. One whose URI is listed as another server's gets this server's prefix.
+    pub fn note(&self, route: &Route, result: &mut Object) {
         let content = result.get("content").filter(|content| content.text().contains("\"uri\""));
-        for part in content.into_iter().filter_map(Json::as_array).flatten() {
-            if let Some(uri) = part.get("uri").or_else(|| part.at(&["resource", "uri"])).and_then(|uri| uri.decode()) {
-                let mut links = self.0.lock();
-                if links.len() == MAX_LINKS {
-                    links.clear();
-                }
-                links.insert(uri, server.into());
+        let (Some(member), Some(parts)) = (&route.member, content.and_then(Json::as_array)) else { return };
+        let note = |part: Json| {
+            let uri = part.get("uri").or_else(|| part.at(&["resource", "uri"])).and_then(|uri| uri.decode::<String>());
+            let Some(uri) = uri.filter(|uri| uri.len() <= MAX_LINK_LENGTH) else { return part };
+            let owner = route.catalog.table(List::Resources).get(&uri).and_then(|entry| entry.member.as_ref());
+            if owner.is_some_and(|owner| owner.instance.name() != member.instance.name()) && part.get("uri").is_some() {
+                return part.as_object().unwrap_or_default().with("uri", (member.uri_prefix() + &uri).as_str()).into();
             }
-        }
+            let mut links = self.0.lock();
+            if links.len() == MAX_LINKS {
+                links.clear();
+            }
+            links.insert(uri, member.instance.name().into());
+            part
+        };
+        let parts: Vec<_> = parts.map(note).collect();
+        result.set("content", Json::array(&parts));
     }
 }
 

@@ -57,8 +57,10 @@ impl Tasks {
         while tasks.len() >= MAX_TASKS || bytes > MAX_ARGUMENT_BYTES {
             bytes -= tasks.shift_remove_index(0).map_or(bytes, |(_, task)| task.arguments.text().len());
         }
-        let is_anothers = |task: &Arc<Task>| task.instance.strong_count() > 0 && !task.instance.ptr_eq(&instance);
-        let is_taken = tasks.get(&(agent.clone(), real_id.into())).is_some_and(is_anothers);
+        // A server that has restarted may give an old id to another agent's task.
+        tasks.retain(|_, task| task.real_id != real_id || !task.instance.ptr_eq(&instance));
+        let is_live = |task: &Arc<Task>| task.instance.strong_count() > 0;
+        let is_taken = tasks.get(&(agent.clone(), real_id.into())).is_some_and(is_live);
         let id = if is_taken { format!("{real_id}-{}", new_secret()) } else { real_id.into() };
         let (tool, arguments) = (aim.name.clone(), aim.arguments.detached());
         let task = Task { tool, arguments, instance, real_id: real_id.into(), id: id.clone() };

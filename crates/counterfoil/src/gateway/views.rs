@@ -18,7 +18,7 @@ struct Tenant {
     agent: Arc<str>,
     version: Version,
     capabilities: Json,
-    /// Present for a client with roots, which a server asks for once and then keeps.
+    /// Present for a client that can be asked things, as an older server does not say whom it is asking.
     session: Option<u64>,
 }
 
@@ -61,7 +61,8 @@ impl Views {
         dialect: &Dialect,
         session: Option<u64>,
     ) -> Result<Arc<View>, RpcError> {
-        let session = session.filter(|_| !dialect.version.is_stateless() && dialect.declares("roots"));
+        let can_be_asked = || ["roots", "elicitation", "sampling"].into_iter().any(|it| dialect.declares(it));
+        let session = session.filter(|_| !dialect.version.is_stateless() && can_be_asked());
         let tenant = Tenant {
             agent: agent.clone(),
             version: dialect.version,
@@ -73,17 +74,11 @@ impl Views {
             return Ok(view.clone());
         }
         let (setup, limits) = (gateway.setup(), gateway.limits());
-        loop {
-            let processes: usize = setup.mounts.iter().map(|mount| mount.server.processes_with_one_more()).sum();
-            let full = match () {
-                () if processes > limits.processes => format!("{} processes (limits.processes)", limits.processes),
-                () if views.len() >= limits.sessions => format!("{} clients (limits.sessions)", limits.sessions),
-                () => break,
-            };
+        while views.len() >= limits.sessions {
             let idle = views.iter().filter_map(|(tenant, view)| Some((view.idle_since()?, tenant)));
             let oldest = idle.min_by_key(|(since, _)| *since).map(|(_, tenant)| tenant.clone());
-            let refusal = || RpcError::new(RpcError::REFUSED, format_args!("the gateway is at its limit of {full}"));
-            views.remove(&oldest.ok_or_else(refusal)?);
+            let full = format!("the gateway is at its limit of {} clients (limits.sessions)", limits.sessions);
+            views.remove(&oldest.ok_or_else(|| RpcError::new(RpcError::REFUSED, full))?);
         }
         let (dialect, audience) = (dialect.detached(), Arc::default());
         let catalog = Catalog::new(setup, &dialect, &audience, None).into();

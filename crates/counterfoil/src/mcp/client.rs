@@ -1,6 +1,6 @@
 //! The way back from a server to whoever called it.
 
-use counterfoil_core::json::Object;
+use counterfoil_core::json::{Json, Object};
 use futures_util::future::BoxFuture;
 
 use super::{Answer, RpcError};
@@ -14,6 +14,11 @@ pub trait Client: Send + Sync {
     /// Dropping the future withdraws the question.
     fn ask<'a>(&'a self, method: &'a str, _params: Object) -> BoxFuture<'a, Answer> {
         Box::pin(async move { Err(RpcError::unknown_method(method)) })
+    }
+
+    /// What the client said when it cancelled its request.
+    fn reason_for_cancelling(&self) -> Option<Json> {
+        None
     }
 
     /// Resolves once the client has read enough of what was sent to it to take more.

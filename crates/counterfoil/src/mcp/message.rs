@@ -37,6 +37,8 @@ pub struct Malformed {
 pub enum Shape {
     Request,
     Response,
+    /// A response with other text before it on its line, or a log line that quotes one.
+    QuotedResponse,
     Unclear,
 }
 
@@ -44,7 +46,7 @@ impl Malformed {
     /// The error to send back. The id of a broken response is not one of its sender's.
     pub fn into_reply(self) -> Message {
         Message::Response {
-            id: self.id.filter(|_| self.shape != Shape::Response).unwrap_or(Json::NULL),
+            id: self.id.filter(|_| matches!(self.shape, Shape::Request | Shape::Unclear)).unwrap_or(Json::NULL),
             answer: Err(self.error),
         }
     }
@@ -55,8 +57,9 @@ impl Message {
         Self::Notification { method: method.into(), params }
     }
 
-    pub fn cancellation(id: Json) -> Self {
-        Self::notification("notifications/cancelled", Object::default().with("requestId", id))
+    pub fn cancellation(id: Json, reason: Option<Json>) -> Self {
+        let params = [("requestId", id)].into_iter().chain(reason.map(|reason| ("reason", reason)));
+        Self::notification("notifications/cancelled", params.collect())
     }
 
     pub fn parse(bytes: Bytes) -> Incoming {
@@ -67,6 +70,17 @@ impl Message {
             let cause = if json.as_array().is_some() { "batches are not supported" } else { "a message is an object" };
             return Err(Malformed { id: None, shape: Shape::Unclear, error: RpcError::invalid_request(cause) });
         };
+        let is_reply_key = |key: &str| matches!(key, "id" | "result" | "error");
+        if envelope.get("jsonrpc").or(envelope.get("method")).is_none()
+            && !envelope.iter().all(|(key, _)| is_reply_key(&key))
+        {
+            // A line of a JSON log may well have an `id` or an `error`.
+            return Err(Malformed {
+                id: None,
+                shape: Shape::Unclear,
+                error: RpcError::invalid_request("it is not JSON-RPC"),
+            });
+        }
         Self::from_envelope(&envelope).map_err(|cause| Malformed {
             id: envelope.get("id").filter(|id| is_id(id)).cloned(),
             shape: match (envelope.get("method"), envelope.get("result").or(envelope.get("error"))) {
@@ -159,7 +173,8 @@ mod tests {
             (br#"{"result":{"id":1,"#, None, true),
             (br#"[{"jsonrpc":"2.0","id":7,"method":"a"}]"#, None, false),
             (br#"{"jsonrpc":"2.0","id":null,"method":"a"}"#, None, false),
-            (br#"sent {"jsonrpc":"2.0","result":{},"id":7}"#, None, false),
+            (br#"sent {"jsonrpc":"2.0","result":{},"id":7}"#, Some("7"), false),
+            (br#"{"level":"info","id":7,"result":{}}"#, None, false),
         ] {
             let malformed = Message::parse(text.into()).unwrap_err();
             let found = (malformed.id.as_ref().map(Json::text), malformed.shape == Shape::Response);

@@ -67,6 +67,10 @@ impl Outbox {
         room.is_some_and(|room| self.queue.send((bytes, room)).is_ok())
     }
 
+    pub fn is_closed(&self) -> bool {
+        self.room.is_closed()
+    }
+
     /// Lets the reader finish once it has taken what is queued, though other writers remain.
     pub async fn finish(self) {
         self.send_bytes(Bytes::new()).await;

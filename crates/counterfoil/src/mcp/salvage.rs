@@ -39,7 +39,7 @@ fn last(bytes: &[u8]) -> &[u8] {
 pub fn malformed(head: &[u8], tail: &[u8], error: RpcError) -> Malformed {
     /// The envelope's short members come before or after its one long one, whose own `id`s must not count.
     #[expect(clippy::expect_used, reason = "constant patterns, which the tests compile")]
-    static PATTERNS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
+    static PATTERNS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
         let id = r#""id"\s*:\s*(-?\d+|"[^"\\]*")"#;
         let short = r#""(?:jsonrpc|method|id)"\s*:\s*(?:-?\d+|"[^"\\]*")"#;
         let start = format!(r"(?-u)^\s*\{{\s*(?:{short}\s*,\s*)*");
@@ -49,10 +49,17 @@ pub fn malformed(head: &[u8], tail: &[u8], error: RpcError) -> Malformed {
             format!(r#"{start}"(?:result|error)""#),
             format!(r#"{start}"(?:method|params)""#),
             start,
+            r#"(?-u)\{\s*"(?:jsonrpc|id|result|error)""#.into(),
         ]
         .map(|pattern| Regex::new(&pattern).expect("a valid pattern"))
     });
-    let [id_first, id_last, response, request, envelope] = &*PATTERNS;
+    let [id_first, id_last, response, request, envelope, opening] = &*PATTERNS;
+    if let Some(found) = opening.find(head).filter(|found| found.start() > 0 && !envelope.is_match(head))
+        && let Malformed { id, shape: Shape::Response, error } =
+            malformed(head.split_at(found.start()).1, tail, error.clone())
+    {
+        return Malformed { id, shape: Shape::QuotedResponse, error };
+    }
     let id = id_first.captures(head).or_else(|| id_last.captures(last(tail)).filter(|_| envelope.is_match(head)));
     let id = id.and_then(|found| Json::parse(found.get(1)?.as_bytes().to_vec()).ok());
     let shapes = [(request, Shape::Request), (response, Shape::Response)];

@@ -21,6 +21,8 @@ use crate::config::Limits;
 use crate::mcp::headers::Mirror;
 use crate::mcp::{self, Dialect, Level, Message, Request, Version, meta};
 
+pub const RETIRED: &str = "it was idle, and made way for another process (limits.processes)";
+
 pub struct Connection {
     pub supervisor: Arc<Supervisor>,
     pub wire: Wire,
@@ -110,6 +112,15 @@ impl Connection {
         }
     }
 
+    pub fn idle_since(&self) -> Option<Instant> {
+        self.requests.lock().idle_since().filter(|_| self.hello.get().is_some())
+    }
+
+    /// Ends the process until it is next needed.
+    pub fn retire(&self) {
+        self.close(RETIRED);
+    }
+
     /// Runs a task for as long as the connection lasts.
     pub fn spawn(&self, task: impl Future<Output: Send> + Send + 'static) -> Option<tokio::task::JoinHandle<()>> {
         let task = self.closing.clone().run_until_cancelled_owned(task);
@@ -143,7 +154,14 @@ impl Connection {
         let wants_progress = progress_token.is_some();
         let caller = origin.map(|it| Caller { agent: it.agent.clone(), client: it.client.clone(), progress_token });
         let ((sender, reply), is_stream) = (oneshot::channel(), method == "subscriptions/listen");
-        let id = self.requests.lock().insert(Open { reply: sender, caller, last_progress: Instant::now(), is_stream });
+        let id = self.requests.lock().insert(Open {
+            reply: sender,
+            caller,
+            last_progress: Instant::now(),
+            is_stream,
+            is_task: params.get("task").is_some(),
+            questions: 0,
+        });
         let mut guard = CancelOnDrop { connection: self, id, is_cancellable: false };
         if let Some(reason) = self.ending.get() {
             return Err(Failure::NotSent(reason.clone()));
@@ -218,9 +236,10 @@ struct CancelOnDrop<'a> {
 
 impl Drop for CancelOnDrop<'_> {
     fn drop(&mut self) {
-        let was_open = self.connection.requests.lock().remove(self.id).is_some();
-        if was_open && self.is_cancellable {
-            self.connection.send_later(Message::cancellation(Json::of(&self.id)));
+        let abandoned = self.connection.requests.lock().abandon(self.id);
+        if let Some(open) = abandoned.filter(|_| self.is_cancellable) {
+            let reason = open.caller.and_then(|caller| caller.client.reason_for_cancelling());
+            self.connection.send_later(Message::cancellation(Json::of(&self.id), reason));
         }
     }
 }

@@ -13,6 +13,7 @@ use crate::mcp::{Answer, Incoming, List, Malformed, Message, Request, RpcError, 
 
 /// How many of a server's requests may wait for answers at once.
 const MAX_QUESTIONS: usize = 256;
+const QUOTED_REPLY_WAIT: Duration = Duration::from_secs(1);
 
 impl Connection {
     /// `within` is the request on whose stream this came. This waits while the client that it is
@@ -51,6 +52,17 @@ impl Connection {
         let reason = format!("its reply cannot be used: {}", malformed.error);
         match (malformed.shape, malformed.id.as_ref().map(our_id), within) {
             (Shape::Request, Some(_), _) => self.send_later(malformed.into_reply()),
+            (Shape::QuotedResponse, Some(Some(id)), _) => {
+                // It may be another conversation's, so it is not believed; but no other may be coming.
+                let connection = self.clone();
+                self.spawn(async move {
+                    tokio::time::sleep(QUOTED_REPLY_WAIT).await;
+                    connection
+                        .requests
+                        .lock()
+                        .settle(id, Err(Failure::Lost("it wrote other text on the line of its reply".into())));
+                });
+            }
             (_, Some(Some(id)), _) | (Shape::Response, None, Some(id)) => {
                 self.requests.lock().settle(id, Err(Failure::Lost(reason)))
             }
@@ -74,6 +86,11 @@ impl Connection {
             "notifications/cancelled" => {
                 let question = params.get("requestId").and_then(|id| self.questions.lock().remove(id));
                 question.inspect(|question| question.abort());
+                // This is also how a stateless server on a pipe ends a stream.
+                let mut requests = self.requests.lock();
+                if let Some(id) = params.get("requestId").and_then(our_id).filter(|id| requests.is_stream(*id)) {
+                    requests.settle(id, Err(Failure::Lost("it ended the stream".into())));
+                }
             }
             "notifications/resources/updated" => self.supervisor.subscribers.notify(method, params).await,
             // It carries a task's result, which may leave only with a receipt.
@@ -102,7 +119,9 @@ impl Connection {
             return tracing::debug!("{}: ignored a request, as too many are open", self.name());
         }
         let (connection, id, addressee) = (self.clone(), request.id.clone(), self.requests.lock().addressee(within));
+        let asked = Asked::new(self, &addressee);
         let (task, handle) = abortable(async move {
+            let _asked = asked;
             let answer = connection.answer(&request.method, request.params, addressee).await;
             let _ = connection.send(Message::Response { id: request.id.clone(), answer }).await;
             connection.questions.lock().remove(&request.id);
@@ -121,7 +140,8 @@ impl Connection {
                 // A call that waits for a person is not stuck.
                 let keep_alive = async {
                     let pause = (self.limits().call_timeout / 2).min(Duration::from_secs(1));
-                    while self.requests.lock().note_progress(id).is_some() {
+                    while self.requests.lock().contains(id) {
+                        self.requests.lock().note_progress(id);
                         tokio::time::sleep(pause).await;
                     }
                     std::future::pending().await
@@ -149,6 +169,23 @@ impl Connection {
             "tasks/get" | "tasks/result" | "tasks/cancel" if !self.is_stateless() => Ok(()),
             _ => Err(RpcError::unknown_method(method)),
         }
+    }
+}
+
+/// Marks a call as waiting for its client's answer.
+struct Asked(Arc<Connection>, u64);
+
+impl Asked {
+    fn new(connection: &Arc<Connection>, addressee: &Addressee) -> Option<Self> {
+        let Addressee::Caller(id, _) = addressee else { return None };
+        connection.requests.lock().count_questions(*id, 1);
+        Some(Self(connection.clone(), *id))
+    }
+}
+
+impl Drop for Asked {
+    fn drop(&mut self) {
+        self.0.requests.lock().count_questions(self.1, -1);
     }
 }
 

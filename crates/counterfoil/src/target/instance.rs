@@ -36,8 +36,16 @@ pub struct Report {
 }
 
 impl Instance {
-    pub(super) fn new(server: Arc<Server>, dialect: Dialect, audience: Arc<Audience>) -> Arc<Self> {
-        let supervisor = Supervisor::new(server, dialect, audience);
+    pub(super) fn new(
+        server: Arc<Server>,
+        dialect: Dialect,
+        audience: Arc<Audience>,
+        replaced: Option<&Self>,
+    ) -> Arc<Self> {
+        // Subscriptions outlast a change to the server's config.
+        let subscribers = replaced.map(|old| old.supervisor.subscribers.clone()).unwrap_or_default();
+        let supervisor = Supervisor::new(server, dialect, audience, subscribers);
+        supervisor.subscribers.move_to(&supervisor);
         Arc::new(Self { _stop: supervisor.stop.clone().drop_guard(), supervisor })
     }
 
@@ -52,6 +60,11 @@ impl Instance {
     /// What the server said of itself when it last started.
     pub fn hello(&self) -> Option<Arc<Hello>> {
         self.supervisor.last_hello.lock().clone()
+    }
+
+    /// Starts the server if need be.
+    pub async fn live_hello(&self) -> Result<Arc<Hello>, Failure> {
+        Ok(self.connection().await?.hello())
     }
 
     pub fn items(&self, list: List) -> Vec<Arc<Item>> {
@@ -125,7 +138,7 @@ impl Instance {
 
     /// Tells `client` of updates to a resource, which it knows as `alias`, across restarts too.
     pub async fn subscribe(&self, uri: &str, alias: &str, client: Arc<dyn Client>) -> Result<Subscription, Failure> {
-        let subscription = Subscription::new(self.supervisor.clone(), uri, alias, client);
+        let subscription = Subscription::new(self.supervisor.subscribers.clone(), uri, alias, client);
         self.connection().await?.subscribe(uri).await?;
         Ok(subscription)
     }

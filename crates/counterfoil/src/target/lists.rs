@@ -21,6 +21,7 @@ const BRIEF_WAIT: Duration = Duration::from_millis(250);
 const MAX_AGE: Duration = Duration::from_secs(5);
 /// Empty pages are legal, but not for ever.
 const MAX_FRUITLESS_PAGES: u32 = 50;
+const MAX_PROBLEMS: usize = 20;
 
 pub struct Lists {
     each: [watch::Sender<Listing>; 4],
@@ -171,15 +172,15 @@ async fn fetch_pages(
         let listed = listed.as_ref().and_then(Json::as_array);
         let count_before = items.len();
         for json in listed.ok_or_else(|| Failure::Lost(format!("its reply has no list of {}", list.key())))? {
-            match Item::check(list, &json, connection.needs_mirrors()) {
-                Ok(item) if !names.insert(item.name.clone()) => {}
-                Ok(_) if items.len() == limits.tools => {
+            problems.truncate(MAX_PROBLEMS);
+            match Item::check(list, &json, connection.needs_mirrors(), problems)
+                .filter(|item| names.insert(item.name.clone()))
+            {
+                Some(_) if items.len() == limits.tools => {
                     problems.push(format!("only its first {} {} are listed (limits.tools)", limits.tools, list.key()));
                     return Ok(items);
                 }
-                Ok(item) => items.push(item.into()),
-                Err(cause) if problems.len() < 20 => problems.push(format!("a {} is left out: {cause}", list.kind())),
-                Err(_) => {}
+                item => items.extend(item.map(Arc::new)),
             }
         }
         let Some(cursor) = page.get("nextCursor").filter(Json::is_string) else { return Ok(items) };

@@ -5,6 +5,7 @@
 
 mod audience;
 mod bridge;
+mod capacity;
 mod connection;
 pub mod context;
 mod definition;
@@ -13,6 +14,7 @@ mod inbound;
 mod instance;
 mod lists;
 mod open_requests;
+mod schema;
 mod server;
 mod subscriptions;
 mod supervisor;
@@ -29,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use audience::Audience;
-pub use definition::Item;
+pub use definition::{Item, fit_to_handshake_era};
 pub use handshake::Hello;
 pub use instance::{Instance, Patience, Report};
 pub use server::Server;
@@ -46,6 +48,7 @@ pub struct Host {
     pub sign_ins: PathBuf,
     pub supervisors: TaskTracker,
     pub stopping: CancellationToken,
+    pub capacity: capacity::Capacity,
 }
 
 impl Host {

@@ -2,13 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use counterfoil_core::json::Json;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::Failure;
-use crate::mcp::Client;
+use crate::mcp::{Client, Nobody};
+
+const MAX_LINGERING: usize = 1024;
+/// How long a server is taken to be at work on a request that it never answers.
+const LINGER: Duration = Duration::from_mins(10);
 
 pub type Reply = Result<Json, Failure>;
 
@@ -18,6 +23,10 @@ pub struct Open {
     pub last_progress: Instant,
     /// A request that stays open to carry notifications.
     pub is_stream: bool,
+    /// Its work goes on after its reply.
+    pub is_task: bool,
+    /// How many of the server's requests are being put to its client.
+    pub questions: usize,
 }
 
 #[derive(Clone)]
@@ -39,7 +48,10 @@ pub enum Addressee {
 #[derive(Default)]
 pub struct OpenRequests {
     open: BTreeMap<u64, Open>,
+    /// Requests that are over for us, though the server may still be at work on them.
+    lingering: BTreeMap<u64, (Caller, Instant)>,
     last_id: u64,
+    last_closed: Option<Instant>,
     /// A reply came that named no request. It was for one of those up to this id.
     garbled: Option<(u64, String)>,
 }
@@ -56,9 +68,45 @@ impl OpenRequests {
     }
 
     pub fn remove(&mut self, id: u64) -> Option<Open> {
-        let removed = self.open.remove(&id);
+        let Some(removed) = self.open.remove(&id) else {
+            // A late reply says that the work is over.
+            self.lingering.remove(&id);
+            return None;
+        };
+        self.last_closed = Some(Instant::now());
+        if removed.is_task {
+            self.linger(id, removed.caller.clone());
+        }
         self.blame_last_suspect();
-        removed
+        Some(removed)
+    }
+
+    /// Removes a request that was given up, if it is still open.
+    pub fn abandon(&mut self, id: u64) -> Option<Open> {
+        let abandoned = self.contains(id).then(|| self.remove(id))??;
+        // Its agent is remembered, but its client is told no more.
+        let caller = abandoned.caller.as_ref().filter(|_| !abandoned.is_stream);
+        self.linger(id, caller.map(|it| Caller { progress_token: None, client: Arc::new(Nobody), ..it.clone() }));
+        Some(abandoned)
+    }
+
+    fn linger(&mut self, id: u64, caller: Option<Caller>) {
+        self.lingering.extend(caller.map(|caller| (id, (caller, Instant::now()))));
+        if self.lingering.len() > MAX_LINGERING {
+            self.lingering.pop_first();
+        }
+    }
+
+    pub fn idle_since(&self) -> Option<Instant> {
+        self.last_closed.filter(|_| self.open.values().all(|open| open.is_stream))
+    }
+
+    pub fn is_stream(&self, id: u64) -> bool {
+        self.open.get(&id).is_some_and(|open| open.is_stream)
+    }
+
+    pub fn count_questions(&mut self, id: u64, change: isize) {
+        self.open.entry(id).and_modify(|open| open.questions = open.questions.saturating_add_signed(change));
     }
 
     pub fn last_progress(&self, id: u64) -> Option<Instant> {
@@ -66,22 +114,26 @@ impl OpenRequests {
     }
 
     pub fn note_progress(&mut self, id: u64) -> Option<Caller> {
-        let open = self.open.get_mut(&id)?;
+        let Some(open) = self.open.get_mut(&id) else {
+            return self.lingering.get(&id).map(|(caller, _)| caller.clone());
+        };
         open.last_progress = Instant::now();
         open.caller.clone()
     }
 
-    /// A pipe does not say which call a message belongs to, so it goes with the newest.
+    /// A pipe does not say which call a message belongs to, so it goes with the newest that is not
+    /// waiting for an answer already.
     pub fn addressee(&self, within: Option<u64>) -> Addressee {
-        let calls = self.open.iter().rev().filter(|(id, open)| within.map_or(!open.is_stream, |only| only == **id));
-        let mut callers = calls.filter_map(|(id, open)| Some((*id, open.caller.as_ref()?)));
-        match callers.next() {
-            None if within.is_some() => Addressee::Unclear,
-            None => Addressee::Anyone,
-            Some((id, newest)) if callers.all(|(_, other)| other.agent == newest.agent) => {
-                Addressee::Caller(id, newest.clone())
+        let open = || self.open.iter().filter(|(id, open)| within.map_or(!open.is_stream, |only| only == **id));
+        let callers = || open().filter_map(|(id, open)| Some((*id, open.caller.as_ref()?, open.questions == 0)));
+        let lingering = self.lingering.values().filter(|(_, since)| within.is_none() && since.elapsed() < LINGER);
+        let mut suspects = callers().map(|(_, caller, _)| caller).chain(lingering.map(|(caller, _)| caller));
+        match callers().max_by_key(|(id, _, is_free)| (*is_free, *id)) {
+            None if within.is_none() => Addressee::Anyone,
+            Some((id, caller, _)) if suspects.all(|other| other.agent == caller.agent) => {
+                Addressee::Caller(id, caller.clone())
             }
-            Some(_) => Addressee::Unclear,
+            _ => Addressee::Unclear,
         }
     }
 

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::wire::Endpoint;
 use super::{Audience, Failure, Host, Instance};
-use crate::config::{Limits, Remote, Transport, Upstream};
+use crate::config::{Limits, Remote, Upstream};
 use crate::mcp::Dialect;
 
 pub struct Server {
@@ -25,17 +25,22 @@ impl Server {
 
     /// An instance for a tenant: its own, unless the server is shared. It starts on first use,
     /// and ends with its last owner.
-    pub fn instance(self: &Arc<Self>, dialect: &Dialect, audience: &Arc<Audience>) -> Arc<Instance> {
+    pub fn instance(
+        self: &Arc<Self>,
+        dialect: &Dialect,
+        audience: &Arc<Audience>,
+        replaced: Option<&Instance>,
+    ) -> Arc<Instance> {
         let mut instances = self.instances.lock();
         instances.retain(|instance| instance.strong_count() > 0);
         let instance = if !self.config.shared {
-            Instance::new(self.clone(), dialect.clone(), audience.clone())
+            Instance::new(self.clone(), dialect.clone(), audience.clone(), replaced)
         } else if let Some(running) = instances.iter().find_map(Weak::upgrade) {
             return running;
         } else {
             // No one agent's roots may steer it, and what it says outside a call is for nobody.
             let capabilities = json!({"elicitation": {}, "sampling": {}}).into();
-            Instance::new(self.clone(), Dialect { capabilities, ..Dialect::default() }, Arc::default())
+            Instance::new(self.clone(), Dialect { capabilities, ..Dialect::default() }, Arc::default(), replaced)
         };
         instances.push(Arc::downgrade(&instance));
         instance
@@ -43,15 +48,6 @@ impl Server {
 
     pub fn limits(&self) -> Limits {
         self.host.limits()
-    }
-
-    /// How many processes there would be if one more tenant came.
-    pub fn processes_with_one_more(&self) -> usize {
-        match self.config.transport {
-            Transport::Http(_) => 0,
-            Transport::Stdio(_) if self.config.shared => 1,
-            Transport::Stdio(_) => 1 + self.instances.lock().iter().filter(|it| it.strong_count() > 0).count(),
-        }
     }
 
     /// A client's capabilities, less what this server may not use.

@@ -1,7 +1,7 @@
 //! Change notices and resource updates, asked for in the way of each era.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use counterfoil_core::json::{Json, Object};
@@ -21,9 +21,12 @@ const LISTEN_WAIT: Duration = Duration::from_millis(250);
 const SUBSCRIBE_WAIT: Duration = Duration::from_secs(5);
 const RELISTEN_PAUSE: Duration = Duration::from_secs(1);
 
-/// Who wants to hear of which resource. It outlasts the connection.
+/// Who wants to hear of which resource. It outlasts the connection, and the instance.
 #[derive(Default)]
-pub struct Subscribers(Mutex<Vec<Arc<Subscriber>>>);
+pub struct Subscribers {
+    each: Mutex<Vec<Arc<Subscriber>>>,
+    supervisor: Mutex<Weak<Supervisor>>,
+}
 
 struct Subscriber {
     uri: String,
@@ -33,7 +36,7 @@ struct Subscriber {
 
 /// Dropping this unsubscribes.
 pub struct Subscription {
-    supervisor: Arc<Supervisor>,
+    subscribers: Arc<Subscribers>,
     subscriber: Arc<Subscriber>,
 }
 
@@ -42,12 +45,19 @@ pub struct Subscription {
 pub struct Watches(Mutex<HashMap<String, Option<AbortOnDropHandle<()>>>>);
 
 impl Subscribers {
+    pub fn move_to(&self, supervisor: &Arc<Supervisor>) {
+        *self.supervisor.lock() = Arc::downgrade(supervisor);
+        if !self.each.lock().is_empty() {
+            supervisor.hurry();
+        }
+    }
+
     pub fn uris(&self) -> Vec<String> {
-        self.0.lock().iter().map(|subscriber| subscriber.uri.clone()).collect()
+        self.each.lock().iter().map(|subscriber| subscriber.uri.clone()).collect()
     }
 
     pub async fn notify(&self, method: &str, params: Object) {
-        let (updated, subscribers) = (params.str("uri").unwrap_or_default(), self.0.lock().clone());
+        let (updated, subscribers) = (params.str("uri").unwrap_or_default(), self.each.lock().clone());
         for Subscriber { uri, alias, client } in subscribers.iter().map(Arc::as_ref) {
             // An update may name a part of the resource.
             let is_part = |rest: &&str| rest.is_empty() || uri.ends_with('/') || rest.starts_with(['/', '#', '?']);
@@ -59,19 +69,19 @@ impl Subscribers {
 }
 
 impl Subscription {
-    pub(super) fn new(supervisor: Arc<Supervisor>, uri: &str, alias: &str, client: Arc<dyn Client>) -> Self {
+    pub(super) fn new(subscribers: Arc<Subscribers>, uri: &str, alias: &str, client: Arc<dyn Client>) -> Self {
         let subscriber = Arc::new(Subscriber { uri: uri.into(), alias: alias.into(), client });
-        supervisor.subscribers.0.lock().push(subscriber.clone());
-        Self { supervisor, subscriber }
+        subscribers.each.lock().push(subscriber.clone());
+        Self { subscribers, subscriber }
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let mut subscribers = self.supervisor.subscribers.0.lock();
+        let mut subscribers = self.subscribers.each.lock();
         subscribers.retain(|other| !Arc::ptr_eq(other, &self.subscriber));
         if subscribers.iter().all(|other| other.uri != self.subscriber.uri)
-            && let Some(connection) = self.supervisor.connection()
+            && let Some(connection) = self.subscribers.supervisor.lock().upgrade().and_then(|it| it.connection())
         {
             connection.unsubscribe(&self.subscriber.uri);
         }

@@ -1,6 +1,6 @@
 //! Keeps one instance connected: starts it, notices its end, and starts it again with backoff.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -8,7 +8,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::connection::Connection;
+use super::connection::{Connection, RETIRED};
 use super::handshake::{self, Opening};
 use super::lists::Lists;
 use super::subscriptions::Subscribers;
@@ -43,23 +43,29 @@ pub struct Supervisor {
     pub health: watch::Sender<Health>,
     pub last_hello: Mutex<Option<Arc<Hello>>>,
     pub lists: Lists,
-    pub subscribers: Subscribers,
+    pub subscribers: Arc<Subscribers>,
     pub stderr: Arc<StderrTail>,
     pub stop: CancellationToken,
-    started: OnceLock<Instant>,
+    /// Since when it has been wanted. `None` before its first use, and after it has made way for another.
+    awake_since: Mutex<Option<Instant>>,
     is_wanted: Notify,
 }
 
 impl Supervisor {
-    pub fn new(server: Arc<Server>, dialect: Dialect, audience: Arc<Audience>) -> Arc<Self> {
+    pub fn new(
+        server: Arc<Server>,
+        dialect: Dialect,
+        audience: Arc<Audience>,
+        subscribers: Arc<Subscribers>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             health: watch::Sender::new(Health::Starting),
             last_hello: Mutex::default(),
             lists: Lists::new(server.host.changes.clone()),
-            subscribers: Subscribers::default(),
+            subscribers,
             stderr: Arc::default(),
             stop: server.host.stopping.child_token(),
-            started: OnceLock::new(),
+            awake_since: Mutex::default(),
             is_wanted: Notify::new(),
             server,
             dialect,
@@ -82,6 +88,9 @@ impl Supervisor {
 
     /// Fetches a list in the background if it is in doubt. Returns until when that is worth waiting for.
     pub fn want(self: &Arc<Self>, list: List) -> Instant {
+        if self.awake_since.lock().is_none() && self.lists.get(list).borrow().is_known() {
+            return Instant::now();
+        }
         let started = self.start();
         let (must_fetch, until) = self.lists.want(list, self.connection().is_none().then_some(started));
         if must_fetch {
@@ -94,7 +103,7 @@ impl Supervisor {
     }
 
     fn start(self: &Arc<Self>) -> Instant {
-        *self.started.get_or_init(|| {
+        *self.awake_since.lock().get_or_insert_with(|| {
             self.server.host.supervisors.spawn(self.clone().supervise());
             Instant::now()
         })
@@ -117,7 +126,13 @@ impl Supervisor {
             let began = Instant::now();
             match self.run_once(opening).await {
                 _ if self.stop.is_cancelled() => break,
-                Ok(ending) => {
+                Ok(None) => {
+                    *self.awake_since.lock() = None;
+                    // A call that came meanwhile wakes it again.
+                    self.health.send_replace(Health::Starting);
+                    return;
+                }
+                Ok(Some(ending)) => {
                     tracing::warn!("{name}: {ending}; it will be started again");
                     self.health.send_replace(Health::Starting);
                     if began.elapsed() > STABLE {
@@ -142,8 +157,8 @@ impl Supervisor {
         self.health.send_replace(Health::Failed("it has been stopped".into()));
     }
 
-    /// One life of the server. Returns how it ended, or why it never began.
-    async fn run_once(self: &Arc<Self>, opening: Opening) -> Result<String, (Failure, String)> {
+    /// One life of the server. Returns how it ended, unless it was retired; or why it never began.
+    async fn run_once(self: &Arc<Self>, opening: Opening) -> Result<Option<String>, (Failure, String)> {
         let (connection, running) = Connection::open(self).map_err(|it| (it.clone(), it.to_string()))?;
         let limit = self.server.limits().start_timeout;
         let live = async {
@@ -155,7 +170,7 @@ impl Supervisor {
         let outcome = self.stop.run_until_cancelled(live).await.unwrap_or(Ok("it has been stopped".into()));
         let last_words = running.end(&connection).await;
         match outcome {
-            Ok(ending) => Ok(format!("{ending}{last_words}")),
+            Ok(ending) => Ok((ending != RETIRED).then(|| format!("{ending}{last_words}"))),
             Err(failure) => Err((Failure::clone(&failure), format!("{failure}{last_words}"))),
         }
     }

@@ -129,6 +129,9 @@ fn erase(context: &Context, log: &Log, id: Option<String>, before: Option<Timest
     let erasure = Erasure { id: new_id(time), time, agent: context.agent().into(), erased };
     let count = log.state.open_store(MissingCheckpoint::Refuse)?.erase(&erasure);
     let count = count.context("the erasure did not finish; run it again")?;
+    if let open @ 1.. = log.reader.open_calls()? {
+        tracing::warn!("{open} calls are still open, and keep their arguments; erase again when they have finished");
+    }
     let as_json = json!({"id": erasure.id, "erased": count});
     Ok(if context.json {
         output::json(as_json)

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use counterfoil_core::json::{Json, Object};
-use counterfoil_core::receipt::{Entry, Erased, Outcome, Receipt};
+use counterfoil_core::log::Flaw;
+use counterfoil_core::receipt::{Entry, Erased, Outcome, Receipt, names_a_place};
 use counterfoil_core::rules::Decision;
 use counterfoil_core::text::clip;
 use counterfoil_store::Row;
@@ -14,11 +15,10 @@ use jiff::tz::TimeZone;
 
 use crate::cli::output;
 
-/// What a call was done to comes first, and is cut last.
-const PLACES: [&str; 8] = ["path", "file", "source", "destination", "dir", "uri", "url", "command"];
 const MAX_SHOWN_ARGUMENTS: usize = 5;
 
 pub fn in_brief(row: &Row, entry: &Entry, as_json: bool) -> io::Result<()> {
+    warn_if_changed(row, entry);
     if as_json {
         return output::json(fields(row, entry));
     }
@@ -27,7 +27,9 @@ pub fn in_brief(row: &Row, entry: &Entry, as_json: bool) -> io::Result<()> {
 }
 
 pub fn in_full(row: &Row, as_json: bool) -> Result<()> {
-    let mut fields = fields(row, &row.entry()?);
+    let entry = row.entry()?;
+    warn_if_changed(row, &entry);
+    let mut fields = fields(row, &entry);
     if let Some(payload) = &row.payload {
         fields.set("arguments_salt", hex::encode(payload.salt.of_arguments()).as_str());
         fields.set("result_salt", hex::encode(payload.salt.of_result()).as_str());
@@ -42,6 +44,14 @@ pub fn in_full(row: &Row, as_json: bool) -> Result<()> {
     Ok(())
 }
 
+fn warn_if_changed(row: &Row, entry: &Entry) {
+    if let (Entry::Receipt(receipt), Some(payload)) = (entry, &row.payload)
+        && !payload.belongs_to(&receipt.intent)
+    {
+        tracing::warn!("{}; do not believe them", Flaw::ChangedPayload(row.index));
+    }
+}
+
 /// Who did what, and how it went.
 pub fn sentence(entry: &Entry, arguments: &str) -> String {
     let local = |time: Timestamp| time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string();
@@ -54,7 +64,7 @@ pub fn sentence(entry: &Entry, arguments: &str) -> String {
         }
         Entry::Erasure(erasure) => {
             let which = match erasure.erased {
-                Erased::All => "all earlier calls".into(),
+                Erased::All => "all calls above".into(),
                 Erased::Before(time) => format!("calls before {}", local(time)),
                 Erased::Receipt(id) => id.to_string(),
             };
@@ -77,9 +87,9 @@ fn ending(receipt: &Receipt) -> String {
 
 fn summary(arguments: &Json) -> String {
     let Some(object) = arguments.as_object() else { return clip(arguments.text(), 80).into() };
-    let is_place = |key: &str| PLACES.iter().any(|place| key.to_lowercase().contains(place));
     let mut members: Vec<_> = object.iter().collect();
-    members.sort_by_key(|(key, _)| !is_place(key));
+    // What a call was done to comes first, and is cut last.
+    members.sort_by_key(|(key, _)| !names_a_place(key));
     let more = (members.len() > MAX_SHOWN_ARGUMENTS).then(|| "…".into());
     let shown = members.iter().take(MAX_SHOWN_ARGUMENTS).map(|(key, value)| {
         // Quotes stay wherever a value could pass for more of the line.
@@ -87,7 +97,7 @@ fn summary(arguments: &Json) -> String {
         format!(
             "{}={}",
             clip(key, 40),
-            clip(&bare.unwrap_or(value.text().into()), if is_place(key) { 400 } else { 60 })
+            clip(&bare.unwrap_or(value.text().into()), if names_a_place(key) { 400 } else { 60 })
         )
     });
     shown.chain(more).collect::<Vec<_>>().join(" ")

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use counterfoil::files::read_text;
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::keys::{KeyError, VerifierKey};
@@ -28,11 +28,19 @@ pub struct Options {
     export: Option<PathBuf>,
 }
 
-fn key(text: &str) -> Result<VerifierKey, KeyError> {
-    read_text(Path::new(text)).as_deref().unwrap_or(text).parse()
+fn key(text: &str) -> Result<VerifierKey, String> {
+    let in_file =
+        || read_text(Path::new(text)).map_err(|error| format!("not a verifier key, nor a file with one: {error}"));
+    text.parse().or_else(|_| in_file()?.parse().map_err(|error: KeyError| error.to_string()))
 }
 
 pub fn run(context: &Context, options: Options) -> Result<()> {
+    // A new, empty log would verify, and so hide a mistyped folder.
+    if options.key.is_none() || options.proof.is_none() && options.export.is_none() {
+        let folder = context.state_folder()?;
+        let is_used = folder.read_dir().is_ok_and(|mut files| files.next().is_some());
+        ensure!(is_used, "there is no log in {}; a proof or an export can be checked with --key", folder.display());
+    }
     let key = match options.key {
         Some(key) => key,
         None => context.state()?.key().public().clone(),

@@ -150,6 +150,10 @@ impl Client for StandIn {
         })
     }
 
+    fn reason_for_cancelling(&self) -> Option<Json> {
+        self.leg.lock().as_ref()?.client.reason_for_cancelling()
+    }
+
     fn room(&self) -> BoxFuture<'_, ()> {
         let leg = self.leg.lock().clone();
         Box::pin(async move {

@@ -138,6 +138,15 @@ impl HttpWire {
         let has_session = self.session.get().is_some() || !self.is_streamable();
         let reason = match self.endpoint.send(method, url, headers, body).await {
             Ok(response) if has_session && response.status() == StatusCode::NOT_FOUND => "it forgot the session".into(),
+            // Servers built on the TypeScript SDK's examples say it this way.
+            Ok(response) if has_session && response.status() == StatusCode::BAD_REQUEST => {
+                match refusal(connection, response).await {
+                    failure if failure.to_string().to_lowercase().contains("session id") => {
+                        "it forgot the session".into()
+                    }
+                    failure => return Err(failure),
+                }
+            }
             Err(Failure::NotSent(reason)) if !has_session => reason,
             other => return other,
         };

@@ -35,6 +35,7 @@ impl Wire {
             Transport::Stdio(launch) => {
                 let (outbox, letters) = Outbox::new();
                 let connection = connect(Self::Pipes(outbox));
+                supervisor.server.host.capacity.admit(&connection, connection.limits())?;
                 let process = Process::start(launch, &connection, letters)?;
                 Ok((connection, Running(Some(process))))
             }
