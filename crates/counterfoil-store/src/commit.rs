@@ -55,13 +55,14 @@ impl Drop for WakeOnDrop<'_> {
 
 impl Queued<'_> {
     /// `is_alone` says that no other call is open, so that blocking this thread would delay nobody.
-    pub async fn wait(self, is_alone: impl FnOnce() -> bool) -> Result<()> {
+    pub async fn wait(self, is_alone: bool) -> Result<()> {
         if let Some(leader) = self.leader {
-            // Lets calls that are ready to run join the batch.
-            tokio::task::yield_now().await;
-            if is_alone() {
+            if is_alone {
                 // Going to the writer's thread and back costs as much as a fast flush.
                 leader.0.commit_here();
+            } else {
+                // Lets calls that are ready to run join the batch.
+                tokio::task::yield_now().await;
             }
         }
         self.done.await.unwrap_or(Err(Error::Closed))

@@ -13,11 +13,11 @@ use counterfoil_core::keys::SigningKey;
 use counterfoil_core::log::merkle::Frontier;
 use counterfoil_core::log::{Checkpoint, Flaw};
 use counterfoil_core::receipt::{Erasure, Outcome, Payload, Receipt};
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::Connection;
 use uuid::Uuid;
 
 use crate::liveness::Liveness;
-use crate::schema::{self, PATIENCE};
+use crate::schema::{self, PATIENCE, Transaction};
 use crate::{DATABASE_FILE, Error, MissingCheckpoint, Reader, Result, checkpoint_file, reader};
 
 pub enum Write {
@@ -127,14 +127,14 @@ impl Database {
     /// [`Self::flush`] not one of the machine.
     pub fn write<'a>(&mut self, _: &Turn, writes: impl IntoIterator<Item = &'a Write>) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
-        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let (mut tree, size) = (self.tree.clone(), schema::size(&transaction)?);
+        let transaction = Transaction::begin(&self.connection)?;
+        let (mut tree, size) = (self.tree.clone(), schema::size(&self.connection)?);
         if size < tree.size() {
             return Err(Flaw::Cut { found: size, signed: tree.size() }.into());
         }
-        schema::extend(&transaction, &mut tree, size)?;
+        schema::extend(&self.connection, &mut tree, size)?;
         for write in writes {
-            apply(&transaction, write, self.liveness.name(), &mut tree)?;
+            apply(&self.connection, write, self.liveness.name(), &mut tree)?;
         }
         transaction.commit()?;
         self.has_unsigned_entries |= tree.size() > size;
@@ -219,10 +219,10 @@ impl Database {
             let rows = reader.rows(start..end.min(start + BATCH))?;
             let covered: Vec<_> = rows.iter().filter(|row| row.is_covered_by(&erasure.erased)).collect();
             let _turn = self.turn()?;
-            let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let transaction = Transaction::begin(&self.connection)?;
             for row in covered {
                 let blank = "UPDATE receipts SET salt = NULL, arguments = NULL WHERE idx = ?";
-                erased += transaction.prepare_cached(blank)?.execute([row.index])? as u64;
+                erased += self.connection.prepare_cached(blank)?.execute([row.index])? as u64;
             }
             transaction.commit()?;
         }

@@ -73,3 +73,27 @@ pub fn stored_hash(connection: &Connection, node: Node) -> Result<Digest> {
 pub fn extend(connection: &Connection, tree: &mut Frontier, size: u64) -> Result<()> {
     tree.extend_to(size, |node| stored_hash(connection, node))
 }
+
+/// A write transaction that is rolled back unless it is committed. The library's own parses
+/// `BEGIN` and `COMMIT` anew each time, which shows in a call's latency.
+pub struct Transaction<'a>(&'a Connection);
+
+impl<'a> Transaction<'a> {
+    pub fn begin(connection: &'a Connection) -> Result<Self> {
+        connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+        Ok(Self(connection))
+    }
+
+    pub fn commit(self) -> Result<()> {
+        self.0.prepare_cached("COMMIT")?.execute([])?;
+        Ok(())
+    }
+}
+
+impl Drop for Transaction<'_> {
+    fn drop(&mut self) {
+        if !self.0.is_autocommit() {
+            let _ = self.0.execute_batch("ROLLBACK");
+        }
+    }
+}

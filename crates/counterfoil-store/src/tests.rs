@@ -43,13 +43,13 @@ fn call(number: u8) -> (Intent, Payload) {
 
 async fn begin(store: &Store, number: u8) -> Result<()> {
     let (intent, payload) = call(number);
-    store.begin_call(&intent, payload, Durability::Flushed).wait(|| number.is_multiple_of(2)).await
+    store.begin_call(&intent, payload, Durability::Flushed).wait(number.is_multiple_of(2)).await
 }
 
 async fn finish(store: &Store, number: u8) -> Result<()> {
     let (intent, payload) = call(number);
     let receipt = Receipt { intent, outcome: Outcome::Ok, result: None, duration_us: Some(1) };
-    store.finish_call(&receipt, payload).wait(|| number.is_multiple_of(2)).await
+    store.finish_call(&receipt, payload).wait(number.is_multiple_of(2)).await
 }
 
 async fn log_of(size: u8) -> TempDir {

@@ -96,7 +96,7 @@ impl<'a> Record<'a> {
         // If a power cut takes the intent of a call that changes nothing, nothing is unaccounted for.
         let durability = if admitted.is_read_only { Durability::Written } else { Durability::Flushed };
         let stored = self.gateway.store.begin_call(intent, self.payload.clone(), durability);
-        if let Err(error) = stored.wait(|| self.is_alone()).await {
+        if let Err(error) = stored.wait(self.is_alone()).await {
             self.is_store_failing = true;
             return Err(Stop::Unrecorded(error));
         }
@@ -119,7 +119,7 @@ impl<'a> Record<'a> {
             // Nothing ran, so the caller need not wait for the store to fail again.
             return reply;
         }
-        match self.queue().wait(|| self.is_alone()).await {
+        match self.queue().wait(self.is_alone()).await {
             Ok(()) => Reply { receipt: Some(self.id()), ..reply },
             Err(error) => {
                 tracing::error!("a receipt could not be stored: {error}");
