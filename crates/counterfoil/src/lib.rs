@@ -28,6 +28,7 @@
 //! }
 //! ```
 
+pub mod code;
 pub mod config;
 pub mod edge;
 pub mod files;
