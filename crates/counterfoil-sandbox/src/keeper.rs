@@ -1,21 +1,26 @@
 //! The process that stands between the launcher and a tree.
 
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::mem::ManuallyDrop;
-use std::os::unix::process::CommandExt;
-use std::process::{self, Command};
+use std::os::unix::ffi::OsStrExt;
+use std::process::{self, Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, fs};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, wait};
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, getpid, kill_process, kill_process_group, wait};
 use tokio::signal::unix::{self as signals, SignalKind};
 use tokio::time::timeout;
 
+use crate::{platform, processes};
+
 /// What a keeper has for its `argv[0]`.
 pub const NAME: &str = "counterfoil-keeper";
+
+/// Goes before the name of each variable meant for the leader, so that the likes of `LD_PRELOAD` miss the keeper.
+pub const PASS_ON: &str = "PASS_";
 
 /// Whether this executable knows to act as a keeper, so that it is safe to start it again.
 pub static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
@@ -26,27 +31,43 @@ const GRACE: Duration = Duration::from_secs(1);
 /// Call this first in `main`. In a keeper it never returns.
 pub fn run_if_keeper() {
     IS_INSTALLED.store(true, Ordering::Relaxed);
+    platform::run_if_probe();
     let mut args = env::args_os();
     let (Some(true), Some(program)) = (args.next().map(|name| name == NAME), args.next()) else { return };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    // The runtime is not dropped, as that would wait for the launcher to go.
-    let status = runtime.and_then(|runtime| ManuallyDrop::new(runtime).block_on(keep(&program, args)));
-    process::exit(status.unwrap_or_else(|error| {
+    let mut leader = Command::new(&program);
+    leader.args(args).env_clear().envs(env::vars_os().filter_map(|(name, value)| {
+        Some((OsStr::from_bytes(name.as_bytes().strip_prefix(PASS_ON.as_bytes())?).to_owned(), value))
+    }));
+    process::exit(platform::keep(leader).unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "cannot run {}: {error}", program.display());
         127
     }))
 }
 
-async fn keep(program: &OsString, args: env::ArgsOs) -> io::Result<i32> {
+/// Looks after the process that `start` starts, and all of its descendants. Returns its status once they are gone.
+pub fn keep(start: impl FnOnce() -> io::Result<Child>) -> io::Result<i32> {
+    // The runtime is not dropped, as that would wait for the launcher to go.
+    ManuallyDrop::new(tokio::runtime::Builder::new_current_thread().enable_all().build()?).block_on(watch(start))
+}
+
+/// While a keeper holds the pipes, neither end would see the other close.
+pub fn let_go_of_pipes() -> io::Result<()> {
+    let null = fs::File::open("/dev/null")?;
+    Ok(rustix::stdio::dup2_stdin(&null).and(rustix::stdio::dup2_stdout(&null))?)
+}
+
+/// As a shell would report it.
+pub fn exit_code(status: WaitStatus) -> Option<i32> {
+    status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal))
+}
+
+async fn watch(start: impl FnOnce() -> io::Result<Child>) -> io::Result<i32> {
+    #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(getpid()))?;
     let mut stop = signals::signal(SignalKind::terminate())?;
     let exits = signals::signal(SignalKind::child())?;
-    let null = fs::File::open("/dev/null")?;
-
-    let leader = Pid::from_child(&Command::new(program).args(args).process_group(0).spawn()?);
-    let mut tree = Tree { leader, status: None, exits };
-    // While we hold the pipes, neither end would see the other close.
-    let _ = (rustix::stdio::dup2_stdin(&null), rustix::stdio::dup2_stdout(&null));
+    let mut tree = Tree { leader: Pid::from_child(&start()?), status: None, exits };
+    let _ = let_go_of_pipes();
 
     tokio::select! {
         () = tree.leader_exit() => {}
@@ -63,17 +84,21 @@ async fn keep(program: &OsString, args: env::ArgsOs) -> io::Result<i32> {
         tree.signal(Signal::KILL);
         let _ = timeout(Duration::from_millis(10), tree.last_exit()).await;
     }
+    // Elsewhere orphans do not come to us, and the group is all that we know of them.
+    if cfg!(not(target_os = "linux")) {
+        let _ = kill_process_group(tree.leader, Signal::KILL);
+    }
     Ok(tree.status.unwrap_or(1))
 }
 
 /// A pipe whose last reader has gone reports an error, whichever events were asked for.
 fn wait_for_launcher_to_go() {
-    let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&io::stderr(), PollFlags::empty())], None));
+    let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&io::stderr(), PollFlags::HUP)], None));
 }
 
 struct Tree {
     leader: Pid,
-    /// The leader's, as a shell would report it.
+    /// The leader's.
     status: Option<i32>,
     exits: signals::Signal,
 }
@@ -95,9 +120,7 @@ impl Tree {
     fn reap(&mut self) -> bool {
         loop {
             match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) if pid == self.leader => {
-                    self.status = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
-                }
+                Ok(Some((pid, status))) if pid == self.leader => self.status = exit_code(status),
                 Ok(Some(_)) => {}
                 Ok(None) => return false,
                 Err(_) => return true,
@@ -113,18 +136,8 @@ impl Tree {
         if self.status.is_none() {
             let _ = kill_process_group(self.leader, signal);
         }
-        for child in children() {
-            let _ = kill_process(child, signal);
+        for child in processes::all().filter(|process| process.parent == Some(getpid())) {
+            let _ = kill_process(child.id, signal);
         }
     }
-}
-
-fn children() -> impl Iterator<Item = Pid> {
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // The name before these fields may hold anything, brackets included.
-        let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-        (Pid::from_raw(fields.split_whitespace().nth(1)?.parse().ok()?)? == getpid()).then_some(pid)
-    })
 }

@@ -8,8 +8,11 @@ use std::sync::atomic::Ordering;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::sync::mpsc;
 
-use crate::keeper;
+use crate::{Sandbox, keeper, platform};
+
+const UNREAD_REFUSALS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
@@ -18,6 +21,7 @@ pub struct Launch {
     /// The whole environment: nothing is inherited.
     pub env: Vec<(OsString, OsString)>,
     pub folder: PathBuf,
+    pub sandbox: Option<Sandbox>,
 }
 
 pub struct Pipes {
@@ -25,6 +29,8 @@ pub struct Pipes {
     pub stdout: ChildStdout,
     /// Dropping this ends the tree.
     pub stderr: ChildStderr,
+    /// The `host:port` of each connection that the sandbox refused. What is not read in time is lost.
+    pub blocked: mpsc::Receiver<String>,
 }
 
 /// Dropping this ends the tree, without waiting for it.
@@ -38,13 +44,16 @@ impl Launch {
         if !keeper::IS_INSTALLED.load(Ordering::Relaxed) {
             return Err(io::Error::other("`run_if_keeper` must be called at the start of `main`"));
         }
-        // This path works even after the executable has been replaced by an upgrade.
-        let mut keeper = Command::new("/proc/self/exe")
-            .arg0(keeper::NAME)
-            .arg(&self.program)
-            .args(&self.args)
-            .env_clear()
-            .envs(self.env.iter().cloned())
+        let mut keeper = Command::new(platform::this_executable()?);
+        keeper.arg0(keeper::NAME).arg(&self.program).args(&self.args).env_clear();
+        for (name, value) in &self.env {
+            keeper.env(OsString::from_iter([keeper::PASS_ON.as_ref(), name.as_os_str()]), value);
+        }
+        let (report, blocked) = mpsc::channel(UNREAD_REFUSALS);
+        if let Some(sandbox) = &self.sandbox {
+            platform::instruct(&mut keeper, sandbox, report)?;
+        }
+        let mut keeper = keeper
             .current_dir(&self.folder)
             // A signal to the launcher's whole group must leave the keeper to clean up.
             .process_group(0)
@@ -54,7 +63,9 @@ impl Launch {
             .spawn()
             .map_err(|error| io::Error::new(error.kind(), format!("in {}: {error}", self.folder.display())))?;
         match (keeper.stdin.take(), keeper.stdout.take(), keeper.stderr.take()) {
-            (Some(stdin), Some(stdout), Some(stderr)) => Ok((ProcessTree { keeper }, Pipes { stdin, stdout, stderr })),
+            (Some(stdin), Some(stdout), Some(stderr)) => {
+                Ok((ProcessTree { keeper }, Pipes { stdin, stdout, stderr, blocked }))
+            }
             _ => Err(io::Error::other("the keeper has no pipes")),
         }
     }
