@@ -57,11 +57,23 @@ pub fn portable(word: &str, launch: &Launch) -> String {
     }
     let within = |folder: &Path| path.strip_prefix(folder).ok().filter(|_| folder.parent().is_some());
     let home = std::env::home_dir().unwrap_or_default();
-    match (within(&launch.folder).filter(|_| !home.starts_with(&launch.folder)), within(&home)) {
-        (Some(rest), _) => format!("./{}", rest.display()),
+    match (within(&launch.folder), within(&home)) {
+        (Some(rest), in_home) if in_home.is_none() || !home.starts_with(&launch.folder) => {
+            format!("./{}", rest.display())
+        }
         (_, Some(rest)) => format!("~/{}", rest.display()),
         _ => word.into(),
     }
+}
+
+/// Whether these portable texts differ at most by which folder was home. Another `HOME` must not void a pin.
+pub fn is_same(one: &str, other: &str) -> bool {
+    let is_in_home = |short: &str, long: &str| {
+        short.starts_with("~/") && !long.starts_with('~') && short.get(1..).is_some_and(|rest| long.ends_with(rest))
+    };
+    let (one, other) = (one.split(' '), other.split(' '));
+    one.clone().count() == other.clone().count()
+        && one.zip(other).all(|(a, b)| a == b || is_in_home(a, b) || is_in_home(b, a))
 }
 
 /// The words after `npx` or `uvx`.

@@ -27,7 +27,7 @@ use std::path::{Path, PathBuf};
 
 use counterfoil_sandbox::Launch;
 
-use self::command::Command;
+use self::command::{Command, is_same};
 pub use self::error::CodeError;
 use self::error::{At, Result};
 use self::hashing::{Cache, Hashed, Scope};
@@ -121,10 +121,6 @@ impl Depot {
         let (mut runnable, interpreter) = match Command::parse(source.launch)? {
             Command::Other => self.local(source.launch, pin)?,
             command => {
-                if let Command::Npx(_) = command {
-                    // An install would run it.
-                    self.interpreters.check(&npm::node(source.launch)?, pin, source.launch)?;
-                }
                 let (runnable, interpreter) = self.package(source, &command, pin, Check::Refuse)?;
                 (runnable, Some(interpreter))
             }
@@ -149,11 +145,12 @@ impl Depot {
 
     fn local(&self, launch: &Launch, pin: &CodePin) -> Result<(Runnable, Option<PathBuf>)> {
         let Local { mut runnable, interpreter, parts } = Local::find(launch)?;
-        let gone = pin.files.keys().filter(|name| parts.iter().all(|part| part.name != **name));
+        let gone = pin.files.keys().filter(|name| parts.iter().all(|part| !is_same(&part.name, name)));
         let mut changed: Vec<_> = gone.map(|name| format!("{name} (no longer used)")).collect();
         for part in parts {
             let hashed = self.cache.hash(&part.path, part.scope)?;
-            changed.extend(self.cache.differences(pin.files.get(&part.name), &hashed));
+            let pinned = pin.files.iter().find(|(name, _)| is_same(&part.name, name)).map(|(_, digest)| digest);
+            changed.extend(self.cache.differences(pinned, &hashed));
             runnable.verified.push(hashed);
         }
         if changed.is_empty() { Ok((runnable, interpreter)) } else { Err(CodeError::Changed(changed)) }
@@ -167,7 +164,13 @@ impl Depot {
                 let node = npm::node(source.launch)?;
                 // What a script builds may fit only the Node that built it.
                 let builder = source.install_scripts.then(|| self.cache.hash(&node, Scope::File)).transpose()?;
-                let install = |folder: &Path| npx.install(source, locked, folder).map(|()| None);
+                let install = |folder: &Path| {
+                    if check == Check::Refuse {
+                        // npm would run it.
+                        self.interpreters.check(&node, pin, source.launch)?;
+                    }
+                    npx.install(source, locked, folder).map(|()| None)
+                };
                 let (folder, hashed) = self.installs.tree(&(key, builder.map(|node| node.digest)), check, install)?;
                 (npx.runnable(source, locked, &folder, &node)?, node, hashed)
             }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use counterfoil_core::digest::Digest;
 use serde::{Deserialize, Serialize};
 
-use super::command::Command;
+use super::command::{Command, is_same};
 use super::{Source, npm, uv};
 
 /// Made to be committed: it holds nothing private, and nothing that is true only of one machine.
@@ -37,7 +37,7 @@ impl CodePin {
 
     /// False if the config now names another package, program or script. Reads no file.
     pub fn is_for(&self, source: &Source) -> bool {
-        Command::parse(source.launch).is_ok_and(|command| command.identity(source.launch) == self.source)
+        Command::parse(source.launch).is_ok_and(|command| is_same(&command.identity(source.launch), &self.source))
     }
 
     /// One line for each package or file.

@@ -48,7 +48,8 @@ impl Tool {
     /// Returns what it printed.
     pub fn run(self) -> Result<String> {
         let Self { program, args, env, folder } = self;
-        let launch = Launch { program: program.clone().into(), args, env: env.into_iter().collect(), folder };
+        let launch =
+            Launch { program: program.clone().into(), args, env: env.into_iter().collect(), folder, sandbox: None };
         // On a thread of its own, as the caller's may belong to a runtime.
         let run = || tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(finish(&launch));
         let ended = thread::scope(|scope| scope.spawn(run).join()).unwrap_or_else(|_| Err(io::ErrorKind::Other.into()));
@@ -63,7 +64,7 @@ impl Tool {
 
 /// Its output if it succeeded, its complaint if it failed, and nothing if it ran out of time.
 async fn finish(launch: &Launch) -> io::Result<Option<std::result::Result<String, String>>> {
-    let (tree, Pipes { stdin, mut stdout, mut stderr }) = launch.spawn()?;
+    let (tree, Pipes { stdin, mut stdout, mut stderr, .. }) = launch.spawn()?;
     drop(stdin);
     let (mut output, mut complaint) = (Vec::new(), Vec::new());
     let read = async { tokio::try_join!(stdout.read_to_end(&mut output), stderr.read_to_end(&mut complaint)) };

@@ -84,7 +84,10 @@ impl Uvx {
         self.make_environment(source, scratch, self.python.as_deref())?;
         let mut locked = match self.python {
             Some(_) => resolve(None),
-            None => resolve(Some(OLDEST_PYTHON)).or_else(|_| resolve(None)),
+            None => resolve(Some(OLDEST_PYTHON)).or_else(|error| match &error {
+                CodeError::Tool { output, .. } if !output.contains("Failed to fetch") => resolve(None),
+                _ => Err(error),
+            }),
         };
         // As uvx does, look for a newer Python if the package wants one.
         if let (Err(CodeError::Tool { output, .. }), None) = (&locked, &self.python)
@@ -187,6 +190,6 @@ impl Uvx {
 }
 
 fn wanted_python(complaint: &str) -> Option<String> {
-    let (_, rest) = complaint.split_once("Python>=")?;
+    let (_, rest) = complaint.split_once("Python>=").or(complaint.split_once("Python >="))?;
     Some(rest.split(|it: char| !it.is_ascii_digit() && it != '.').next()?.trim_end_matches('.').into())
 }
