@@ -27,6 +27,9 @@ pub struct Intent {
     pub tool: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
+    /// What was enforced on a local server, or "off".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<String>,
     pub arguments: Digest,
     /// The digest of the readable arguments, where they are not the whole arguments.
     #[serde(skip_serializing_if = "Option::is_none")]

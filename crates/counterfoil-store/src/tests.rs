@@ -32,6 +32,7 @@ fn call(number: u8) -> (Intent, Payload) {
         method: None,
         tool: Some("echo".into()),
         server: None,
+        sandbox: None,
         arguments: payload.salt.digest_arguments(&payload.arguments),
         kept: None,
         rules: Digest([0; 32]),

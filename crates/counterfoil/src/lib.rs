@@ -33,8 +33,10 @@ pub mod config;
 pub mod edge;
 pub mod files;
 pub mod gateway;
+pub mod lock;
 pub mod mcp;
 pub mod oauth;
+pub mod secrets;
 pub mod state;
 pub mod target;
 

@@ -31,7 +31,11 @@ impl State {
     /// `COUNTERFOIL_HOME`, else the user's state folder.
     pub fn default_folder() -> Option<PathBuf> {
         let chosen = std::env::var_os("COUNTERFOIL_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-        chosen.or_else(|| Some(etcetera::choose_base_strategy().ok()?.state_dir()?.join("counterfoil")))
+        chosen.or_else(Self::usual_folder)
+    }
+
+    pub fn usual_folder() -> Option<PathBuf> {
+        Some(etcetera::choose_base_strategy().ok()?.state_dir()?.join("counterfoil"))
     }
 
     /// Makes the folder and the key on first use.

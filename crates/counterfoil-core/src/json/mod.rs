@@ -97,6 +97,18 @@ impl Json {
         !self.0.contains("\\u") || strings.all(|(_, span)| self.0.get(span).and_then(scan::unquote).is_some())
     }
 
+    /// Replaces the strings, keys included, that `change` has something for. All else stays as written.
+    pub fn replace_strings(self, change: impl Fn(&str) -> Option<String>) -> Self {
+        let (text, mut replaced, mut copied) = (self.text(), String::new(), 0);
+        for (_, span) in scan::tokens(text).filter(|(first, _)| *first == b'"') {
+            if let Some(new) = text.get(span.clone()).and_then(|quoted| change(&scan::unquote_lossy(quoted))) {
+                replaced.extend([text.get(copied..span.start).unwrap_or_default(), Self::of(&new).text()]);
+                copied = span.end;
+            }
+        }
+        if copied == 0 { self } else { Self((replaced + text.get(copied..).unwrap_or_default()).into()) }
+    }
+
     pub fn as_object(&self) -> Option<Object> {
         self.is_object().then(|| Object::from_members(self.members().collect()))
     }

@@ -48,6 +48,12 @@ pub fn unquote(text: &str) -> Option<Cow<'_, str>> {
     if inner.contains('\\') { serde_json::from_str::<String>(text).ok().map(Cow::Owned) } else { Some(inner.into()) }
 }
 
+/// Reads a string even if it has half a surrogate pair.
+pub fn unquote_lossy(text: &str) -> Cow<'_, str> {
+    let as_bytes = || serde_json::from_str::<bytes::Bytes>(text).unwrap_or_default();
+    unquote(text).unwrap_or_else(|| String::from_utf8_lossy(&as_bytes()).into_owned().into())
+}
+
 /// A key with half a surrogate pair has no decoded form, so it goes by its spelling.
 pub fn key_name(text: &str) -> Cow<'_, str> {
     unquote(text).unwrap_or(text.into())

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use counterfoil::config::Config;
-use counterfoil::gateway::{Access, Caller, Gateway, check_agent_name};
+use counterfoil::gateway::{Access, Caller, Gateway, OpenError, check_agent_name};
 use counterfoil::mcp::Dialect;
 use counterfoil::state::State;
 use tokio::signal::unix::{SignalKind, signal};
@@ -57,28 +57,38 @@ impl Context {
     }
 
     pub fn gateway(&self, config: Config) -> Result<Arc<Gateway>> {
-        let state = self.state()?;
-        Gateway::open(config, state.clone())
-            .with_context(|| format!("cannot open the log in {}", state.folder().display()))
+        Gateway::open(config, self.state()?).map_err(|error| match error {
+            OpenError::Lock(_) => Mistake::Usage(error.to_string()).into(),
+            OpenError::Store(_) => anyhow::anyhow!("{error}"),
+        })
     }
 
     /// Runs a command on a gateway of its own, which is closed however the command ends.
+    pub async fn with_gateway(&self, command: impl AsyncFnOnce(&Arc<Gateway>) -> Result<Exit>) -> Result<Exit> {
+        let (gateway, interrupted) = (self.gateway(self.config()?)?, stop_signal()?);
+        let outcome = tokio::select! {
+            outcome = command(&gateway) => outcome,
+            () = interrupted => Err(anyhow::anyhow!("interrupted")),
+        };
+        gateway.close().await;
+        outcome
+    }
+
     pub async fn with_access(
         &self,
         token: Option<&str>,
         command: impl AsyncFnOnce(Access) -> Result<Exit>,
     ) -> Result<Exit> {
-        let (gateway, interrupted) = (self.gateway(self.config()?)?, stop_signal()?);
-        let caller = match token {
-            Some(token) => gateway.authenticate(token.trim()).map_err(|error| Mistake::Refused(error.to_string()))?,
-            None => Caller::local(self.agent()),
-        };
-        let outcome = tokio::select! {
-            outcome = command(gateway.access(caller, Dialect::default(), None)?) => outcome,
-            () = interrupted => Err(anyhow::anyhow!("interrupted")),
-        };
-        gateway.close().await;
-        outcome
+        self.with_gateway(async |gateway| {
+            let caller = match token {
+                Some(token) => {
+                    gateway.authenticate(token.trim()).map_err(|error| Mistake::Refused(error.to_string()))?
+                }
+                None => Caller::local(self.agent()),
+            };
+            command(gateway.access(caller, Dialect::default(), None)?).await
+        })
+        .await
     }
 }
 

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use counterfoil::config::Transport;
 use counterfoil::oauth::{self, SignIn};
+use counterfoil::secrets::Masks;
 
 use super::{Context, Exit, Mistake};
 
@@ -21,31 +22,30 @@ pub async fn login(context: &Context, Options { server, no_browser }: Options) -
             oauth::open_browser(url);
         }
     };
-    sign_in(context, &server)?.login(show).await?;
+    sign_in(context, &server).await?.login(show).await?;
     eprintln!("Signed in to {server}.");
     Ok(Exit::Done)
 }
 
 pub async fn logout(context: &Context, server: &str) -> Result<Exit> {
-    match sign_in(context, server)?.logout().await? {
+    match sign_in(context, server).await?.logout().await? {
         true => eprintln!("Signed out of {server}."),
         false => eprintln!("There was no sign-in to {server}."),
     }
     Ok(Exit::Done)
 }
 
-fn sign_in(context: &Context, name: &str) -> Result<SignIn> {
-    let servers = context.config()?.servers;
-    let mistake = match servers.into_iter().find(|server| server.upstream.name == name).map(|it| it.upstream.transport)
-    {
-        Some(Transport::Http(remote)) if !remote.has_credentials() => {
-            return Ok(SignIn::new(context.state()?.sign_ins(), name, remote.url, remote.oauth));
-        }
-        Some(Transport::Http(_)) => {
-            format!("the config gives the server `{name}` its credentials, so it needs no sign-in")
-        }
-        Some(Transport::Stdio(_)) => format!("the server `{name}` has no `url`, so there is nothing to sign in to"),
-        None => format!("the config has no server `{name}`"),
+async fn sign_in(context: &Context, name: &str) -> Result<SignIn> {
+    let mistake = |message: String| Err(Mistake::Usage(message).into());
+    let Some(upstream) = context.config()?.servers.into_iter().map(|it| it.upstream).find(|it| it.name == name) else {
+        return mistake(format!("the config has no server `{name}`"));
     };
-    Err(Mistake::Usage(mistake).into())
+    let Transport::Http(remote) = upstream.transport else {
+        return mistake(format!("the server `{name}` has no `url`, so there is nothing to sign in to"));
+    };
+    let address = remote.address(&upstream.folder, &Masks::default()).await.map_err(anyhow::Error::msg)?;
+    if address.has_credentials() {
+        return mistake(format!("the config gives the server `{name}` its credentials, so it needs no sign-in"));
+    }
+    Ok(SignIn::new(context.state()?.sign_ins(), name, address.url, remote.oauth))
 }

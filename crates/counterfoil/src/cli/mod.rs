@@ -3,6 +3,7 @@
 mod call;
 mod context;
 mod diagnostics;
+mod lock;
 mod log;
 mod login;
 mod output;
@@ -41,6 +42,8 @@ enum Command {
     Call(call::Options),
     /// Start each server, and show how it is doing
     Status,
+    /// Pin each server's code and definitions in counterfoil.lock
+    Lock(lock::Options),
     /// Show, prove and verify what has happened
     Log(Box<log::Options>),
     /// Issue and inspect the tokens that HTTP callers need
@@ -52,7 +55,7 @@ enum Command {
     Logout { server: String },
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Exit {
     Done = 0,
     Failed = 1,
@@ -94,6 +97,7 @@ fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Tools(options) => block_on(call::list(context, options)),
         Command::Call(options) => block_on(call::run(context, options)),
         Command::Status => block_on(status::run(context)),
+        Command::Lock(options) => block_on(lock::run(context, options)),
         Command::Log(options) => log::run(context, *options),
         Command::Token(command) => token::run(context, command),
         Command::Login(options) => block_on(login::login(context, options)),

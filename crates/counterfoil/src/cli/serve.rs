@@ -25,6 +25,9 @@ pub struct Options {
     /// A host name that the gateway is reached by, such as a proxy's
     #[arg(long, value_name = "NAME", requires = "http")]
     allow_host: Vec<String>,
+    /// Refuse to add to the lock: a server that is not in it does not start
+    #[arg(long, conflicts_with = "command")]
+    locked: bool,
     /// One server to wrap, with no config: every call is allowed and gets a receipt
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -41,11 +44,14 @@ pub async fn run(context: &Context, options: Options) -> Result<Exit> {
         return Err(Mistake::Usage("--anonymous is allowed on a loopback address only".into()).into());
     }
     let (config, source) = match options.command.split_first() {
-        Some((program, args)) => (Config::wrapping(program.clone(), args.into()), None),
+        Some((program, args)) => {
+            tracing::warn!("with no config every call is allowed and gets a receipt; nothing is pinned or confined");
+            (Config::wrapping(program.clone(), args.into()), None)
+        }
         None => {
             let path = context.config_path()?;
             let text = Config::read(&path)?;
-            (Config::parse(&text, &path)?, Some((path, text)))
+            (Config { is_locked: options.locked, ..Config::parse(&text, &path)? }, Some((path, text)))
         }
     };
     let has_context = !config.context_roots.is_empty();

@@ -3,11 +3,14 @@
 mod limits;
 mod prepare;
 mod problem;
+mod remote;
+mod sandbox;
 mod server;
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::{env, path};
+use std::{env, fmt, path};
 
 use counterfoil_core::rules::{Decision, Globs, Rule, Rules, UnknownFolder};
 use counterfoil_sandbox::Launch;
@@ -19,11 +22,13 @@ use toml::de::{DeTable, Deserializer};
 
 pub use limits::{Limits, parse_duration};
 pub use problem::ConfigError;
-pub use server::{Naming, Remote, ServerConfig, Transport, Upstream};
+pub use remote::{Address, Remote};
+pub use server::{Local, Naming, ServerConfig, Transport, Upstream};
 
 use self::problem::Problem;
 use self::server::ServerTable;
 use crate::files::{self, LocalPaths};
+use crate::secrets::looks_secret;
 
 #[derive(Debug)]
 pub struct Config {
@@ -32,7 +37,21 @@ pub struct Config {
     /// The folders that `context__read` may read, resolved. Without any, it is not listed.
     pub context_roots: Vec<PathBuf>,
     pub limits: Limits,
-    pub warnings: Vec<String>,
+    /// The file that it is from, beside which the lock is.
+    pub path: Option<PathBuf>,
+    /// Refuses to add to the lock.
+    pub is_locked: bool,
+    /// The values of the variables that it uses, as far as they look like secrets.
+    pub secrets: Secrets,
+}
+
+#[derive(Default)]
+pub struct Secrets(pub Vec<String>);
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_tuple("Secrets").finish_non_exhaustive()
+    }
 }
 
 #[derive(Deserialize)]
@@ -75,27 +94,36 @@ impl Config {
 
     fn parse_with(text: &str, path: &Path, variables: prepare::Lookup) -> Result<Self, ConfigError> {
         let absolute = path::absolute(path).map_err(|error| ConfigError(format!("{}: {error}", path.display())))?;
+        let secrets = RefCell::<Secrets>::default();
+        let noting = |name: &str| {
+            let value = variables(name)?;
+            secrets.borrow_mut().0.extend(looks_secret(name, &value).then(|| value.clone()));
+            Some(value)
+        };
         let parse = || {
             let mut root = DeTable::parse(text)?;
-            prepare::prepare(root.get_mut(), variables)?;
+            prepare::prepare(root.get_mut(), &noting)?;
             File::deserialize(Deserializer::from(root))?.check(absolute.parent().unwrap_or(&absolute))
         };
-        parse().map_err(|problem: Problem| problem.show(path, text))
+        let config = parse().map_err(|problem: Problem| problem.show(path, text))?;
+        Ok(Self { path: Some(absolute), secrets: secrets.into_inner(), ..config })
     }
 
     /// One server as it would run without us: in this folder and environment, with everything allowed.
     pub fn wrapping(program: OsString, args: Vec<OsString>) -> Self {
         let name = Path::new(&program).file_name().unwrap_or_default().to_string_lossy().into();
-        let transport = Transport::Stdio(Launch { program, args, env: env::vars_os().collect(), folder: ".".into() });
-        let upstream = Upstream { name, transport, shared: false, sampling: true };
+        let launch = Launch { program, args, env: env::vars_os().collect(), folder: ".".into(), sandbox: None };
+        let local = Local { launch, env: Vec::new(), args: Vec::new(), install_scripts: false };
+        let transport = Transport::Stdio(local.into());
+        let upstream = Upstream { name, transport, folder: ".".into(), shared: false, sampling: true, pin: false };
         Self {
             rules: Rules::allow_all(),
             servers: vec![ServerConfig { upstream, naming: Naming::Verbatim, read_only: Globs::default() }],
             context_roots: Vec::new(),
             limits: Limits::default(),
-            warnings: vec![
-                "with no config every call is allowed and gets a receipt; nothing is pinned or confined".into(),
-            ],
+            path: None,
+            is_locked: false,
+            secrets: Secrets::default(),
         }
     }
 }
@@ -112,8 +140,6 @@ impl File {
         let rules = Rules::compile(default.into_inner(), rules, &LocalPaths::new(Some(folder)));
         let place = |error: UnknownFolder| Problem::at(spans.get(error.rule).cloned().unwrap_or_default(), error);
 
-        let unenforced = self.servers.values().any(ServerTable::asks_for_confinement);
-        let warning = "`sandbox` and `pin` are not enforced yet: servers run unconfined and unpinned";
         let resolve_root = |root: Spanned<PathBuf>| {
             let path = folder.join(root.get_ref());
             let resolved = path.read_dir().and_then(|_| path.canonicalize());
@@ -129,7 +155,9 @@ impl File {
                 .map(resolve_root)
                 .collect::<Result<_, _>>()?,
             limits: self.limits,
-            warnings: unenforced.then(|| warning.into()).into_iter().collect(),
+            path: None,
+            is_locked: false,
+            secrets: Secrets::default(),
         })
     }
 }

@@ -5,6 +5,9 @@ use std::path::Path;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use counterfoil_core::text::nearest;
+use regex::Regex;
+
+use crate::secrets::looks_secret;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
@@ -21,7 +24,8 @@ impl Problem {
     }
 
     pub fn show(self, path: &Path, text: &str) -> ConfigError {
-        let snippet = Snippet::source(text).path(path.to_string_lossy());
+        let text = without_secrets(text);
+        let snippet = Snippet::source(&text).path(path.to_string_lossy());
         let snippet = snippet.annotation(AnnotationKind::Primary.span(self.span));
         ConfigError(Renderer::plain().render(&[Level::ERROR.no_name().primary_title(self.message).element(snippet)]))
     }
@@ -32,6 +36,18 @@ impl From<toml::de::Error> for Problem {
         let message = error.message().replacen("unknown field", "unknown key", 1);
         Self::at(error.span().unwrap_or_default(), suggest(&message).unwrap_or(message))
     }
+}
+
+/// The error goes to logs, and a secret may be on its line. Stars take its place byte for byte.
+fn without_secrets(text: &str) -> String {
+    let Ok(setting) = Regex::new(r#"([\w-]+)["']?\s*=\s*["']([^"'\n$]+)"#) else { return String::new() };
+    let mut masked = text.to_owned();
+    for (name, value) in setting.captures_iter(text).filter_map(|found| found.get(1).zip(found.get(2))) {
+        if looks_secret(name.as_str(), value.as_str()) {
+            masked.replace_range(value.range(), &"*".repeat(value.len()));
+        }
+    }
+    masked
 }
 
 /// Serde says: unknown field `x`, expected one of `a`, `b`.

@@ -7,16 +7,17 @@ use std::path::{Path, PathBuf};
 
 use counterfoil_core::names::{self, MAX_PREFIX_LENGTH};
 use counterfoil_core::rules::Globs;
-use counterfoil_sandbox::Launch;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use counterfoil_sandbox::{Launch, Sandbox};
+use http::{HeaderName, HeaderValue};
 use indexmap::IndexMap;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use toml::Spanned;
-use url::Url;
 
 use super::problem::Problem;
+use super::remote::{Remote, parse_url};
+use super::sandbox::SandboxSetting;
 use crate::oauth;
+use crate::secrets::Setting;
 
 /// What a process needs to find programs and speak the user's language. No secret is among them.
 const INHERITED: &[&str] = &[
@@ -49,29 +50,29 @@ pub struct ServerConfig {
 pub struct Upstream {
     pub name: String,
     pub transport: Transport,
+    /// The config's, which secrets are fetched from.
+    pub folder: PathBuf,
     /// One process, or one session, serves every agent.
     pub shared: bool,
     pub sampling: bool,
+    pub pin: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Transport {
-    Stdio(Launch),
+    Stdio(Box<Local>),
     Http(Box<Remote>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Remote {
-    pub url: Url,
-    pub headers: HeaderMap,
-    pub oauth: oauth::Settings,
-}
-
-impl Remote {
-    /// If so, there is no signing in.
-    pub fn has_credentials(&self) -> bool {
-        self.headers.contains_key(http::header::AUTHORIZATION) || !self.url.username().is_empty()
-    }
+pub struct Local {
+    /// Without its secrets, and with only the config's own grants in its sandbox.
+    pub launch: Launch,
+    /// The settings of `env`, by name.
+    pub env: Vec<(String, Setting)>,
+    /// The settings of `args`, by what stands for them in `launch`.
+    pub args: Vec<(OsString, Setting)>,
+    pub install_scripts: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -91,15 +92,44 @@ impl Naming {
     }
 }
 
+impl Upstream {
+    pub fn local(&self) -> Option<&Local> {
+        if let Transport::Stdio(local) = &self.transport { Some(local) } else { None }
+    }
+
+    pub fn sandbox(&self) -> Option<&Sandbox> {
+        self.local()?.launch.sandbox.as_ref()
+    }
+
+    /// Every string that could hold a secret, with its name if it has one.
+    pub fn settings(&self) -> Vec<(&str, &Setting)> {
+        match &self.transport {
+            Transport::Stdio(local) => {
+                let args = local.args.iter().map(|(_, setting)| ("", setting));
+                local.env.iter().map(|(name, setting)| (name.as_str(), setting)).chain(args).collect()
+            }
+            Transport::Http(remote) => remote
+                .headers
+                .iter()
+                .map(|(name, setting)| (name.as_str(), setting))
+                .chain([("", &remote.url)])
+                .collect(),
+        }
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ServerTable {
     command: Option<String>,
-    args: Option<Vec<String>>,
-    env: Option<BTreeMap<String, String>>,
+    args: Option<Vec<Setting>>,
+    env: Option<IndexMap<String, Setting>>,
     cwd: Option<PathBuf>,
-    url: Option<Spanned<Url>>,
-    headers: Option<IndexMap<String, Spanned<String>>>,
+    sandbox: Option<SandboxSetting>,
+    #[serde(default)]
+    install_scripts: bool,
+    url: Option<Spanned<Setting>>,
+    headers: Option<IndexMap<String, Spanned<Setting>>>,
     oauth: Option<oauth::Settings>,
     prefix: Option<Spanned<String>>,
     #[serde(default)]
@@ -108,43 +138,31 @@ pub struct ServerTable {
     shared: bool,
     #[serde(default)]
     sampling: bool,
-    sandbox: Option<IgnoredAny>,
     pin: Option<bool>,
 }
 
 impl ServerTable {
-    pub fn asks_for_confinement(&self) -> bool {
-        self.sandbox.is_some() || self.pin.is_some()
-    }
-
-    pub fn check(self, name: &Spanned<String>, folder: &Path) -> Result<ServerConfig, Problem> {
+    pub fn check(mut self, name: &Spanned<String>, folder: &Path) -> Result<ServerConfig, Problem> {
         let problem = |message: &str| Err(Problem::at(name.span(), format!("the server `{name}` {message}")));
-        let transport = match (self.command, self.url) {
+        let transport = match (self.command.take(), self.url.take()) {
             (Some(_), None) if self.headers.is_some() || self.oauth.is_some() => {
                 return problem("has a `command`, so it takes no `headers` or `oauth`");
             }
             (None, Some(_)) if self.args.is_some() || self.env.is_some() || self.cwd.is_some() => {
                 return problem("has a `url`, so it takes no `args`, `env` or `cwd`");
             }
+            (None, Some(_)) if matches!(self.sandbox, Some(SandboxSetting::On(_))) => {
+                return problem("has a `url`, so it runs elsewhere, where no `sandbox` of ours can confine it");
+            }
             (Some(command), None) if command.contains(' ') && !command.contains('/') => {
                 return problem("has a space in its `command`; put its arguments in `args`");
             }
-            (Some(command), None) => {
-                let mut env: BTreeMap<OsString, _> =
-                    INHERITED.iter().filter_map(|name| Some((name.into(), env::var_os(name)?))).collect();
-                env.extend(self.env.into_iter().flatten().map(|(name, value)| (name.into(), value.into())));
-                Transport::Stdio(Launch {
-                    program: if command.contains('/') { folder.join(command).into() } else { command.into() },
-                    args: self.args.into_iter().flatten().map(OsString::from).collect(),
-                    env: env.into_iter().collect(),
-                    folder: self.cwd.map_or(folder.into(), |cwd| folder.join(cwd)),
-                })
-            }
-            (None, Some(url)) if matches!(url.get_ref().scheme(), "http" | "https") => {
+            (Some(command), None) => Transport::Stdio(self.local(command, folder).into()),
+            (None, Some(url)) => {
+                url.get_ref().plain().map(parse_url).transpose().map_err(|cause| Problem::at(url.span(), cause))?;
                 let headers = self.headers.into_iter().flatten().map(header).collect::<Result<_, _>>()?;
                 Transport::Http(Remote { url: url.into_inner(), headers, oauth: self.oauth.unwrap_or_default() }.into())
             }
-            (None, Some(url)) => return Err(Problem::at(url.span(), "a URL must start with http:// or https://")),
             _ => return problem("needs either a `command` or a `url`"),
         };
         let prefix = match self.prefix {
@@ -155,15 +173,35 @@ impl ServerTable {
                 return Err(Problem::at(prefix.span(), rule));
             }
         };
-        let upstream = Upstream { name: name.to_string(), transport, shared: self.shared, sampling: self.sampling };
-        Ok(ServerConfig { upstream, naming: Naming::Prefix(prefix), read_only: self.read_only })
+        let Self { shared, sampling, pin, read_only, .. } = self;
+        let (name, folder, pin) = (name.to_string(), folder.into(), pin.unwrap_or(true));
+        let upstream = Upstream { name, transport, folder, shared, sampling, pin };
+        Ok(ServerConfig { upstream, naming: Naming::Prefix(prefix), read_only })
+    }
+
+    fn local(&mut self, command: String, folder: &Path) -> Local {
+        let env: Vec<_> = self.env.take().into_iter().flatten().collect();
+        let inherited = INHERITED.iter().filter_map(|name| Some((OsString::from(name), env::var_os(name)?)));
+        let plain = env.iter().filter_map(|(name, setting)| Some((name.into(), setting.plain()?.into())));
+        let stand_in = |(place, setting): (usize, Setting)| {
+            (setting.plain().map_or_else(|| format!("(secret argument {place})"), String::from).into(), setting)
+        };
+        let args: Vec<(OsString, _)> = self.args.take().into_iter().flatten().enumerate().map(stand_in).collect();
+        let launch = Launch {
+            program: if command.contains('/') { folder.join(command).into() } else { command.into() },
+            args: args.iter().map(|(text, _)| text.clone()).collect(),
+            env: inherited.chain(plain).collect::<BTreeMap<_, _>>().into_iter().collect(),
+            folder: self.cwd.take().map_or(folder.into(), |cwd| folder.join(cwd)),
+            sandbox: self.sandbox.take().unwrap_or_default().within(folder),
+        };
+        Local { launch, env, args, install_scripts: self.install_scripts }
     }
 }
 
-fn header((name, value): (String, Spanned<String>)) -> Result<(HeaderName, HeaderValue), Problem> {
-    let invalid =
-        || Problem::at(value.span(), format!("the header `{name}` holds a character that HTTP does not allow"));
-    let mut checked: HeaderValue = value.get_ref().trim().parse().map_err(|_| invalid())?;
-    checked.set_sensitive(true);
-    Ok((name.parse().map_err(|_| invalid())?, checked))
+fn header((name, value): (String, Spanned<Setting>)) -> Result<(HeaderName, Setting), Problem> {
+    let is_valid = value.get_ref().plain().is_none_or(|text| text.trim().parse::<HeaderValue>().is_ok());
+    match name.parse() {
+        Ok(name) if is_valid => Ok((name, value.into_inner())),
+        _ => Err(Problem::at(value.span(), format!("the header `{name}` holds a character that HTTP does not allow"))),
+    }
 }

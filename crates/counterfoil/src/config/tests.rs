@@ -12,7 +12,7 @@ fn parse(text: &str) -> Result<Config, ConfigError> {
 fn strings_expand_and_paths_start_from_the_config() {
     let args = r#"["~/a", "~b", "${HOME}${HOME}", "${EMPTY:-~/c}", "$HOME", "$${HOME}"]"#;
     let config = parse(&format!("[servers.'my files']\ncommand = 'bin/run'\nargs = {args}")).unwrap();
-    let Transport::Stdio(launch) = &config.servers[0].upstream.transport else { panic!("not stdio") };
+    let launch = &config.servers[0].upstream.local().unwrap().launch;
     assert_eq!(launch.args, ["/home/me/a", "~b", "/home/me/home/me", "/home/me/c", "$HOME", "${HOME}"]);
     assert_eq!(launch.program, "/etc/bin/run");
     assert_eq!(config.servers[0].naming.prefix(), "my-files");
@@ -45,6 +45,9 @@ fn an_error_shows_its_cause_and_line() {
         ("[servers.a]\ncommand = '${NOPE}'", "NOPE is not set"),
         ("[[rules]]\nargs.path.under = '${EMPTY}/'\ndecision = 'allow'", "EMPTY is not set"),
         ("\n[servers.a]\ncommand = 'npx -y thing'", "put its arguments in `args`"),
+        ("[servers.a]\nsandbox.netwrk = true", "did you mean `network`?"),
+        ("[servers.a]\nenv.A = { file = 'a', env = 'A' }", "exactly one of"),
+        ("[servers.a]\nheders = { Authorization = 'Bearer abc' }", "Authorization = '**********'"),
         ("[servers.a]\nurl = 'ftp://a.test'", "must start with http"),
         ("\n[servers.a]", "needs either a `command` or a `url`"),
         ("\ndefault = 'allow'", "add a rule"),

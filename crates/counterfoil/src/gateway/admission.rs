@@ -79,6 +79,7 @@ impl Access {
         let route = self.route(list, &aim.name).await.map_err(|no_route| match no_route {
             NoRoute::Unknown(error) => Stop::Invalid { reason: format!("unknown {}", subject.kind), error },
             NoRoute::Unavailable(error) => Stop::Unavailable(error),
+            NoRoute::Held { server, failure } => Stop::Failed { server, failure },
         })?;
         let (setup, subject) =
             (&route.catalog.setup, subject.also_known_as(&route.natural_name).with_schema(route.input_schema()));

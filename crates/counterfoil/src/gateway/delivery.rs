@@ -23,6 +23,10 @@ pub fn shape(ending: Result<Object, Stop>, method: Method, dialect: &Dialect, re
             (Standing::Sound, outcome, Ok(result))
         }
         Err(Stop::Failed { failure: Failure::Error(error), .. }) => (Standing::Sound, Outcome::Error, Err(error)),
+        Err(Stop::Failed { server, failure: Failure::Refused(cause) }) => {
+            record.note_decision(Decision::Deny, &format!("its server `{server}` is not as it is pinned"));
+            (Standing::Refused, Outcome::NotRun, explain(as_error(&server, Failure::Refused(cause))))
+        }
         Err(Stop::Failed { server, failure }) => {
             (Standing::Sound, outcome_of(&failure), explain(as_error(&server, failure)))
         }
@@ -66,7 +70,7 @@ pub fn shape(ending: Result<Object, Stop>, method: Method, dialect: &Dialect, re
 
 fn outcome_of(failure: &Failure) -> Outcome {
     match failure {
-        Failure::NotSent(_) => Outcome::NotRun,
+        Failure::NotSent(_) | Failure::Refused(_) => Outcome::NotRun,
         Failure::TimedOut(_) => Outcome::Timeout,
         Failure::Lost(_) => Outcome::Unknown,
         Failure::Status { status, .. } if status.is_server_error() => Outcome::Unknown,
@@ -77,6 +81,12 @@ fn outcome_of(failure: &Failure) -> Outcome {
 pub fn as_error(server: &str, failure: Failure) -> RpcError {
     let fate = match (outcome_of(&failure), &failure) {
         (_, Failure::Error(error)) => return error.clone(),
+        (_, Failure::Refused(cause)) => {
+            return RpcError::new(
+                RpcError::REFUSED,
+                format_args!("Counterfoil refused this call to the server `{server}`: {cause}."),
+            );
+        }
         (Outcome::NotRun, _) => "The call was not made, as the server `{}` is not available",
         (Outcome::Error, _) => "The server `{}` turned the call down",
         _ => "The call may or may not have run, as the server `{}` did not answer it",

@@ -32,13 +32,15 @@ use self::catalog::Catalog;
 use self::setup::Setup;
 use self::tasks::Tasks;
 use self::views::{View, Views};
+use crate::code::Depot;
 use crate::config::{Config, Limits};
+use crate::lock::{self, Lock, LockError};
 use crate::mcp::{Dialect, RpcError};
+use crate::secrets::Masks;
 use crate::state::State;
-use crate::target::Host;
+use crate::target::{Host, Server};
 
 pub struct Gateway {
-    state: State,
     store: Store,
     host: Arc<Host>,
     setup: RwLock<Arc<Setup>>,
@@ -59,13 +61,25 @@ pub struct Access {
     dialect: Dialect,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    Lock(#[from] LockError),
+    #[error("cannot open the log: {0}")]
+    Store(#[from] counterfoil_store::Error),
+}
+
 impl Gateway {
     /// Opens and recovers the store. Servers start when they are first needed. Call this within a runtime.
-    pub fn open(config: Config, state: State) -> counterfoil_store::Result<Arc<Self>> {
+    pub fn open(config: Config, state: State) -> Result<Arc<Self>, OpenError> {
         let host = Arc::new(Host {
             limits: config.limits.into(),
             changes: watch::Sender::new(()),
-            sign_ins: state.sign_ins(),
+            lock: Lock::open(config.path.as_ref().map(|path| path.with_file_name(lock::FILE_NAME)), config.is_locked)?,
+            depot: Depot::new(state.folder()),
+            masks: Masks::default(),
+            hidden: RwLock::default(),
+            state: state.clone(),
             supervisors: Default::default(),
             stopping: Default::default(),
             capacity: Default::default(),
@@ -78,7 +92,6 @@ impl Gateway {
             tasks: Tasks::default(),
             open_calls: 0.into(),
             open_bytes: 0.into(),
-            state,
             host,
         });
         tokio::spawn(views::expire_idle(Arc::downgrade(&gateway)));
@@ -90,7 +103,7 @@ impl Gateway {
     }
 
     pub fn authenticate(&self, token: &str) -> Result<Caller, TokenError> {
-        self.tokens.authenticate(token, self.state.key().public(), self.limits().token_bytes)
+        self.tokens.authenticate(token, self.host.state.key().public(), self.limits().token_bytes)
     }
 
     /// `session` tells apart one agent's clients, where they cannot share servers.
@@ -102,6 +115,17 @@ impl Gateway {
     ) -> Result<Access, RpcError> {
         let view = self.views.get(self, &caller.agent, &dialect, session)?;
         Ok(Access { gateway: self.clone(), view, caller, dialect })
+    }
+
+    pub fn servers(&self) -> Vec<Arc<Server>> {
+        self.setup().mounts.iter().map(|mount| mount.server.clone()).collect()
+    }
+
+    /// Makes sure that there is a lock file, and if asked, drops the servers that the config no longer pins.
+    pub fn tidy_lock(&self, drops_unused: bool) -> Result<(), LockError> {
+        let servers = self.servers();
+        let is_used = |name: &String| servers.iter().any(|server| server.config.pin && server.config.name == *name);
+        self.host.lock.edit(|pins| pins.retain(|name, _| !drops_unused || is_used(name)))
     }
 
     /// Signalled whenever any list may have changed.

@@ -53,10 +53,12 @@ impl Access {
         let instance = match target {
             Target::Server(instance) => instance,
             Target::Context(reading) => {
-                let (private, limit) = (self.gateway.state.folder().to_owned(), self.gateway.limits().message_bytes);
+                let (private, limit) =
+                    (self.gateway.host.state.folder().to_owned(), self.gateway.limits().message_bytes);
                 let read = tokio::task::spawn_blocking(move || reading.run(&private, limit)).await;
                 let lost = |_| Stop::Failed { server: "context".into(), failure: Failure::Lost("it stopped".into()) };
-                return read.map_err(lost);
+                let masks = &self.gateway.host.masks;
+                return read.map(|result| masks.json(result.into()).as_object().unwrap_or_default()).map_err(lost);
             }
         };
         let (params, mirrors) = match (&aim.task, call.method) {

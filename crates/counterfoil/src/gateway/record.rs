@@ -48,7 +48,7 @@ impl<'a> Record<'a> {
         gateway.open_calls.fetch_add(1, Ordering::Relaxed);
         gateway.open_bytes.fetch_add(bytes, Ordering::Relaxed);
         let (started, time, salt) = (Instant::now(), Timestamp::now(), Salt(rand::random()));
-        let kept = aim.arguments.abridged(gateway.limits().kept_argument_bytes, names_a_place);
+        let kept = readable(gateway, &aim.arguments, names_a_place);
         let intent = Intent {
             id: new_id(time),
             time,
@@ -57,6 +57,7 @@ impl<'a> Record<'a> {
             method: (method != Method::CallTool).then(|| method.name().into()),
             tool: (method != Method::ReadResource).then(|| clip(&aim.name, MAX_NAME).into()),
             server: None,
+            sandbox: None,
             arguments: salt.digest_arguments(&aim.arguments),
             kept: (kept != aim.arguments).then(|| salt.digest_arguments(&kept)),
             rules: gateway.setup().rules.digest(),
@@ -88,11 +89,11 @@ impl<'a> Record<'a> {
             admitted.route.input_schema().and_then(|schema| schema.get("properties")).filter(|_| intent.kept.is_some())
         {
             // Now that the tool is known, so are the arguments that it will read.
-            let limit = self.gateway.limits().kept_argument_bytes;
-            self.payload.arguments = admitted.aim.arguments.abridged(limit, |key| schema.get(key).is_some());
+            self.payload.arguments = readable(self.gateway, &admitted.aim.arguments, |key| schema.get(key).is_some());
             intent.kept = Some(self.payload.salt.digest_arguments(&self.payload.arguments));
         }
         intent.server = admitted.route.member.as_ref().map(|member| clip(member.instance.name(), MAX_NAME).into());
+        intent.sandbox = admitted.route.member.as_ref().and_then(|member| member.instance.server().confinement());
         // If a power cut takes the intent of a call that changes nothing, nothing is unaccounted for.
         let durability = if admitted.is_read_only { Durability::Written } else { Durability::Flushed };
         let stored = self.gateway.store.begin_call(intent, self.payload.clone(), durability);
@@ -139,6 +140,11 @@ impl<'a> Record<'a> {
     fn is_alone(&self) -> bool {
         self.gateway.open_calls.load(Ordering::Relaxed) == 1
     }
+}
+
+/// Masked before they are cut, so that no part of a secret is left.
+fn readable(gateway: &Gateway, arguments: &Json, matters: impl Fn(&str) -> bool) -> Json {
+    gateway.host.masks.json(arguments.clone()).abridged(gateway.limits().kept_argument_bytes, matters)
 }
 
 impl Drop for Record<'_> {

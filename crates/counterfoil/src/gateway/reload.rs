@@ -21,11 +21,19 @@ impl Gateway {
         self.host.changes.send_replace(());
     }
 
-    /// Reloads whenever the file differs from `running`, for as long as this is polled.
+    fn follow_lock(&self) {
+        match self.host.lock.refresh() {
+            Ok(()) => self.servers().iter().flat_map(|server| server.instances()).for_each(|it| it.follow_lock()),
+            Err(error) => self.setup().warn_once(format!("no server will start, as {error}")),
+        }
+    }
+
+    /// Follows the lock too. Reloads whenever the file differs from `running`, for as long as this is polled.
     pub async fn follow_config(&self, path: &Path, running: String) -> std::convert::Infallible {
         let (mut handled, mut last_seen) = (Ok(running.clone()), Ok(running));
         loop {
             tokio::time::sleep(POLL).await;
+            self.follow_lock();
             let text = Config::read(path);
             // Half of a file may be valid, and lack a deny. So a change must hold still first.
             if std::mem::replace(&mut last_seen, text.clone()) != text || text == handled {

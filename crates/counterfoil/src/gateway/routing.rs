@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use counterfoil_core::json::{Json, Object};
+use counterfoil_core::names;
 use counterfoil_core::text::{clip, nearest};
 use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
@@ -32,6 +33,11 @@ pub enum NoRoute {
     Unknown(RpcError),
     /// The server that would have the name has never listed anything.
     Unavailable(RpcError),
+    /// The server, or this part of it, is not as it is pinned.
+    Held {
+        server: String,
+        failure: Failure,
+    },
 }
 
 /// Resources that tools have linked to, which need be in no list, with the names of their servers.
@@ -39,8 +45,11 @@ pub enum NoRoute {
 pub struct Links(Mutex<HashMap<String, String>>);
 
 impl From<NoRoute> for RpcError {
-    fn from((NoRoute::Unknown(error) | NoRoute::Unavailable(error)): NoRoute) -> Self {
-        error
+    fn from(no_route: NoRoute) -> Self {
+        match no_route {
+            NoRoute::Unknown(error) | NoRoute::Unavailable(error) => error,
+            NoRoute::Held { server, failure } => delivery::as_error(&server, failure),
+        }
     }
 }
 
@@ -94,12 +103,7 @@ impl Access {
             }
         }
         let catalog = self.catalog();
-        if let Some(Member { instance, .. }) = catalog.owners(name).find(|member| !member.instance.is_known(list)) {
-            let Report { failure, mut problems, .. } = instance.report();
-            let reason =
-                failure.or(problems.pop()).unwrap_or("it has not answered in time (limits.start_timeout)".into());
-            return Err(NoRoute::Unavailable(delivery::as_error(instance.name(), Failure::NotSent(reason))));
-        }
+        catalog.owners(name).try_for_each(|member| why_not_listed(&catalog, member, list, name))?;
         let guess = nearest(name, self.visible(&catalog, list).map(|(name, _)| &**name));
         let hint = guess.map(|guess| format!(". Did you mean {guess}?")).unwrap_or_default();
         Err(NoRoute::Unknown(RpcError::invalid_params(format_args!(
@@ -130,6 +134,30 @@ impl Access {
                 if self.dialect.version.is_stateless() { RpcError::INVALID_PARAMS } else { RpcError::UNKNOWN_RESOURCE };
             RpcError::new(code, "Resource not found").with_data(Object::default().with("uri", &*clip(uri, 2048)))
         })
+    }
+}
+
+/// Fails if this server may have the name, though it does not list it.
+fn why_not_listed(
+    catalog: &Catalog,
+    Member { mount, instance }: &Member,
+    list: List,
+    name: &str,
+) -> Result<(), NoRoute> {
+    let (server, prefixes) = (instance.name(), catalog.setup.prefixes());
+    let is_it = |item: &Arc<Item>| names::listed(server, mount.naming.prefix(), &item.name, &prefixes) == name;
+    let Report { failure, mut problems, .. } = instance.report();
+    match failure {
+        Some(failure @ Failure::Refused(_)) => Err(NoRoute::Held { server: server.into(), failure }),
+        _ if instance.held(list).iter().any(is_it) => {
+            Err(NoRoute::Held { server: server.into(), failure: instance.holding(list) })
+        }
+        _ if instance.is_known(list) => Ok(()),
+        _ => {
+            let problem = problems.pop().unwrap_or("it has not answered in time (limits.start_timeout)".into());
+            let failure = failure.unwrap_or(Failure::NotSent(problem));
+            Err(NoRoute::Unavailable(delivery::as_error(server, failure)))
+        }
     }
 }
 

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use counterfoil_core::rules::{Globs, Rules};
 use parking_lot::Mutex;
 
-use crate::config::{Config, Naming, ServerConfig};
+use crate::config::{Config, Naming, ServerConfig, Transport};
+use crate::secrets::{Setting, Source, looks_secret};
+use crate::state::State;
 use crate::target::{Host, Server, context};
 
 pub struct Setup {
@@ -29,7 +31,7 @@ pub struct Mount {
 impl Setup {
     /// A server whose own settings have not changed keeps running.
     pub fn new(config: Config, host: &Arc<Host>, previous: Option<&Self>) -> Self {
-        config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        guard_secrets(&config, host);
         let mount = |ServerConfig { upstream, naming, read_only }| {
             let running = previous.iter().flat_map(|setup| &setup.mounts).find(|it| it.server.config == upstream);
             let server = running.map_or_else(|| Server::new(upstream, host.clone()), |mount| mount.server.clone());
@@ -56,4 +58,35 @@ impl Setup {
             warned.insert(warning);
         }
     }
+}
+
+/// Masks every secret that can be known without running anything, and hides the files that hold any.
+/// Both only grow, as a server that is still running may know an earlier config's.
+fn guard_secrets(config: &Config, host: &Host) {
+    config.secrets.0.iter().for_each(|secret| host.masks.add(secret));
+    let ours = [config.path.clone(), host.lock.path(), Some(host.state.folder().into())];
+    // Another gateway of this user's may be using these.
+    let usual = [Config::default_path(), State::usual_folder()].map(|path| path.filter(|path| path.exists()));
+    let mut hidden: Vec<_> = ours.into_iter().chain(usual).flatten().collect();
+    for upstream in config.servers.iter().map(|server| &server.upstream) {
+        if let Transport::Http(remote) = &upstream.transport {
+            remote.oauth.client_secret.iter().for_each(|secret| host.masks.add(secret));
+        }
+        for (name, setting) in upstream.settings() {
+            match setting {
+                Setting::Plain(value) if looks_secret(name, value) => host.masks.add(value),
+                Setting::Plain(value) => host.masks.add_from_url(value),
+                Setting::Secret { source, .. } => {
+                    source.peek(&upstream.folder).iter().for_each(|it| host.masks.add(it))
+                }
+            }
+            if let Some(Source::File(path)) = setting.source() {
+                hidden.push(upstream.folder.join(path));
+            }
+        }
+    }
+    let mut all = host.hidden.write();
+    all.extend(hidden);
+    all.sort();
+    all.dedup();
 }

@@ -13,6 +13,15 @@ pub enum List {
 impl List {
     pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
 
+    /// The list whose definitions this method acts on.
+    pub fn called_by(method: &str) -> Option<Self> {
+        match method {
+            "tools/call" => Some(Self::Tools),
+            "prompts/get" => Some(Self::Prompts),
+            _ => None,
+        }
+    }
+
     pub fn method(self) -> &'static str {
         self.pick(["tools/list", "prompts/list", "resources/list", "resources/templates/list"])
     }
@@ -29,6 +38,11 @@ impl List {
 
     pub fn capability(self) -> &'static str {
         self.pick(["tools", "prompts", "resources", "resources"])
+    }
+
+    /// Definitions steer a model. Resources are data.
+    pub fn is_pinned(self) -> bool {
+        matches!(self, Self::Tools | Self::Prompts)
     }
 
     pub fn kind(self) -> Kind {

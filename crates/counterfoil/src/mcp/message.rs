@@ -117,6 +117,18 @@ impl Message {
         }
     }
 
+    /// Changes its params, result or error.
+    pub fn map_body(self, change: impl Fn(Json) -> Json) -> Self {
+        let object = |object: Object| change(object.into()).as_object().unwrap_or_default();
+        match self {
+            Self::Request(request) => Self::Request(Request { params: object(request.params), ..request }),
+            Self::Notification { method, params } => Self::Notification { method, params: object(params) },
+            Self::Response { id, answer } => {
+                Self::Response { id, answer: answer.map(&change).map_err(|it| RpcError(object(it.0))) }
+            }
+        }
+    }
+
     /// One line, with its line feed.
     pub fn to_bytes(&self) -> Bytes {
         let (id, method, key, body) = match self {

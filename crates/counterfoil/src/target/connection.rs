@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use counterfoil_core::json::{Json, Object};
@@ -12,19 +13,26 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::bridge::Parked;
+use super::launcher::Plan;
 use super::open_requests::{Caller, Open, OpenRequests};
 use super::subscriptions::Watches;
 use super::supervisor::Supervisor;
 use super::wire::{Running, Wire};
 use super::{Failure, Hello, Origin};
 use crate::config::Limits;
+use crate::lock::Pin;
 use crate::mcp::headers::Mirror;
 use crate::mcp::{self, Dialect, Level, Message, Request, Version, meta};
+use crate::secrets::Masks;
 
 pub const RETIRED: &str = "it was idle, and made way for another process (limits.processes)";
 
 pub struct Connection {
     pub supervisor: Arc<Supervisor>,
+    /// Tells it from the server's other connections.
+    pub life: u64,
+    pub started_by: OnceLock<Arc<Pin>>,
+    has_tried_widening: AtomicBool,
     pub wire: Wire,
     pub requests: Mutex<OpenRequests>,
     /// The server's own requests that a client has yet to answer.
@@ -38,10 +46,14 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn open(supervisor: &Arc<Supervisor>) -> Result<(Arc<Self>, Running), Failure> {
-        Wire::open(supervisor, |wire| {
+    pub fn open(supervisor: &Arc<Supervisor>, plan: &Plan) -> Result<(Arc<Self>, Running), Failure> {
+        static LIVES: AtomicU64 = AtomicU64::new(0);
+        Wire::open(plan, |wire| {
             Arc::new(Self {
                 supervisor: supervisor.clone(),
+                life: LIVES.fetch_add(1, Ordering::Relaxed),
+                started_by: OnceLock::new(),
+                has_tried_widening: false.into(),
                 wire,
                 requests: Mutex::default(),
                 questions: Mutex::default(),
@@ -81,6 +93,19 @@ impl Connection {
         self.hello.get().cloned().unwrap_or_default()
     }
 
+    pub fn is_greeted(&self) -> bool {
+        self.hello.get().is_some()
+    }
+
+    /// Once is enough to find out, and each try starts the server again.
+    pub fn may_widen_pin(&self) -> bool {
+        !self.has_tried_widening.swap(true, Ordering::Relaxed)
+    }
+
+    pub fn masks(&self) -> &Masks {
+        &self.supervisor.server.host.masks
+    }
+
     pub fn set_hello(&self, hello: Hello) {
         self.wire.set_version(&hello.version);
         let _ = self.hello.set(hello.into());
@@ -113,7 +138,7 @@ impl Connection {
     }
 
     pub fn idle_since(&self) -> Option<Instant> {
-        self.requests.lock().idle_since().filter(|_| self.hello.get().is_some())
+        self.requests.lock().idle_since().filter(|_| self.is_greeted())
     }
 
     /// Ends the process until it is next needed.
@@ -174,7 +199,7 @@ impl Connection {
         params.edit("_meta", |old| *old = meta);
         let request = Message::Request(Request { id: Json::of(&id), method: method.into(), params });
         // Hanging up is how the stateless era cancels over HTTP, and nothing may cancel a handshake.
-        guard.is_cancellable = self.hello.get().is_some() && !self.needs_mirrors();
+        guard.is_cancellable = self.is_greeted() && !self.needs_mirrors();
         let mut exchange = pin!(async {
             self.wire.send(self, request, mirrors).await?;
             reply.await.unwrap_or_else(|_| Err(Failure::Lost("its reply was lost".into())))

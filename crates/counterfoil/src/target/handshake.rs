@@ -17,7 +17,7 @@ use crate::mcp::{self, List, Message, Version, meta};
 /// Some older servers never answer a method that they do not know.
 const DISCOVERY_WAIT: Duration = Duration::from_secs(2);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Hello {
     /// As the server named it, which may be a version that we have not heard of.
     pub version: String,

@@ -19,7 +19,10 @@ impl Connection {
     /// `within` is the request on whose stream this came. This waits while the client that it is
     /// for is not reading, which slows the server as a direct connection would.
     pub async fn receive(self: &Arc<Self>, incoming: Incoming, within: Option<u64>) {
-        match incoming {
+        let masks = self.masks();
+        let mask =
+            |message: Message| if masks.is_empty() { message } else { message.map_body(|body| masks.json(body)) };
+        match incoming.map(mask) {
             Ok(Message::Response { id, answer }) => self.take_reply(&id, answer, within).await,
             Ok(Message::Notification { method, params }) => self.take_notification(&method, params, within).await,
             Ok(Message::Request(request)) => self.take_request(request, within),
@@ -123,6 +126,7 @@ impl Connection {
         let (task, handle) = abortable(async move {
             let _asked = asked;
             let answer = connection.answer(&request.method, request.params, addressee).await;
+            let answer = answer.map(|answer| connection.within_grants(&request.method, answer));
             let _ = connection.send(Message::Response { id: request.id.clone(), answer }).await;
             connection.questions.lock().remove(&request.id);
         });
@@ -153,6 +157,13 @@ impl Connection {
                 None => Err(RpcError::internal("there is no client to ask outside a call")),
             },
             Addressee::Unclear => Err(RpcError::internal("it is unclear which agent's call this belongs to")),
+        }
+    }
+
+    pub fn within_grants(&self, method: &str, answer: Json) -> Json {
+        match self.supervisor.server.config.sandbox() {
+            Some(sandbox) if method == "roots/list" => super::roots::within(sandbox, answer),
+            _ => answer,
         }
     }
 

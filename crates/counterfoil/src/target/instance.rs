@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use counterfoil_core::json::Object;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{timeout, timeout_at};
 use tokio_util::sync::DropGuard;
 
 use super::connection::Connection;
@@ -30,7 +30,7 @@ pub enum Patience {
 pub struct Report {
     pub hello: Option<Arc<Hello>>,
     /// Why it is not running, if it has failed.
-    pub failure: Option<String>,
+    pub failure: Option<Failure>,
     pub problems: Vec<String>,
     pub stderr: Vec<String>,
 }
@@ -57,9 +57,9 @@ impl Instance {
         &self.server().config.name
     }
 
-    /// What the server said of itself when it last started.
+    /// What the server said of itself when it last started, or else when it was pinned.
     pub fn hello(&self) -> Option<Arc<Hello>> {
-        self.supervisor.last_hello.lock().clone()
+        self.supervisor.last_hello.lock().clone().or_else(|| self.server().pin().map(|pin| Hello::pinned(&pin).into()))
     }
 
     /// Starts the server if need be.
@@ -68,7 +68,16 @@ impl Instance {
     }
 
     pub fn items(&self, list: List) -> Vec<Arc<Item>> {
-        self.supervisor.lists.get(list).borrow().items.clone()
+        self.supervisor.lists.get(list).borrow().content.items.clone()
+    }
+
+    pub fn held(&self, list: List) -> Vec<Arc<Item>> {
+        self.supervisor.lists.get(list).borrow().content.held.clone()
+    }
+
+    /// Whether the list is from the server as it is running now.
+    pub fn is_live(&self, list: List) -> bool {
+        self.supervisor.connection().is_some_and(|it| self.supervisor.lists.get(list).borrow().is_true_of(&it))
     }
 
     pub fn is_known(&self, list: List) -> bool {
@@ -90,25 +99,91 @@ impl Instance {
     }
 
     pub fn report(&self) -> Report {
-        let problems = List::ALL.map(|list| self.supervisor.lists.get(list).borrow().problems.clone());
-        let failure = self.supervisor.health.borrow().failure().map(String::from);
+        let problems = List::ALL.map(|list| self.supervisor.lists.get(list).borrow().content.problems.clone());
+        let failure = self.supervisor.health.borrow().failure().cloned();
         Report { hello: self.hello(), failure, problems: problems.concat(), stderr: self.supervisor.stderr.lines() }
     }
 
     /// Starts the server if need be, and brings a list up to date, as far as is worth waiting for.
     pub async fn freshen(&self, list: List, patience: Patience) {
+        if patience == Patience::Full
+            && let Ok(connection) = self.connection().await
+        {
+            // If this fails, the report says why.
+            let _ = self.live_list(list, &connection).await;
+        }
         let mut listing = self.supervisor.lists.get(list).subscribe();
         // A notice that came during the first fetch calls for a second.
         for _ in 0..2 {
-            let mut until = self.supervisor.want(list);
-            if patience == Patience::Full && !listing.borrow().is_known() {
-                // If it will not start, the listing says why.
-                let _ = self.connection().await;
-                until = Instant::now() + self.supervisor.server.limits().start_timeout;
-            }
+            let until = self.supervisor.want(list);
             let has_settled = timeout_at(until, listing.wait_for(|listing| listing.is_settled())).await.is_ok();
             if !has_settled || !listing.borrow().is_outdated() {
                 return;
+            }
+        }
+    }
+
+    /// Checks that a pinned server offers this just as it is pinned.
+    async fn confirm(&self, connection: &Connection, list: List, name: &str) -> Result<(), Failure> {
+        let listing = self.supervisor.lists.get(list);
+        if !self.server().config.pin || !list.is_pinned() {
+            return Ok(());
+        }
+        if !listing.borrow().is_true_of(connection) {
+            Box::pin(self.live_list(list, connection)).await?;
+        }
+        match listing.borrow() {
+            listing if listing.has(name) => Ok(()),
+            listing if listing.content.held.iter().any(|item| item.name == name) => Err(self.holding(list)),
+            _ => Err(Failure::NotSent(format!("it no longer has this {}", list.kind()))),
+        }
+    }
+
+    pub fn holding(&self, list: List) -> Failure {
+        let how = self.server().how_to_accept();
+        Failure::Refused(format!(
+            "the {} is held, as it is new or has changed since it was pinned; to see and accept, {how}",
+            list.kind()
+        ))
+    }
+
+    /// Waits until a list is known to be what this connection offers.
+    async fn live_list(&self, list: List, connection: &Connection) -> Result<(), Failure> {
+        let mut listing = self.supervisor.lists.get(list).subscribe();
+        let fetched = async {
+            while !listing.borrow().is_true_of(connection) {
+                self.supervisor.want(list);
+                let ended = listing.wait_for(|it| !it.is_fetching() || it.failed_life == Some(connection.life)).await;
+                if let Some(failed) = ended.ok().filter(|it| it.is_fetching() && !it.is_true_of(connection)) {
+                    return Err(Failure::NotSent(failed.content.problems.concat()));
+                }
+            }
+            Ok(())
+        };
+        tokio::select! {
+            outcome = self.supervisor.within_start_timeout(fetched) => outcome,
+            ending = connection.closed() => Err(Failure::NotSent(ending)),
+        }
+    }
+
+    /// Takes up a change that another process has made to the lock.
+    pub fn follow_lock(&self) {
+        let (supervisor, Some(newest)) = (&self.supervisor, self.server().pin()) else { return };
+        if let Some(connection) = supervisor.connection() {
+            if connection.started_by.get().is_some_and(|pin| pin.code != newest.code) {
+                // The new code starts when it is next needed.
+                return connection.idle_since().into_iter().for_each(|_| connection.retire());
+            }
+            *supervisor.last_hello.lock() = Some(connection.screened_hello());
+        }
+        for list in [List::Tools, List::Prompts] {
+            let listing = supervisor.lists.get(list).borrow();
+            let is_stale =
+                !listing.is_outdated() && listing.content.pin.as_ref().is_some_and(|pin| !Arc::ptr_eq(pin, &newest));
+            let is_stale = is_stale && !listing.is_fetching();
+            drop(listing);
+            if is_stale {
+                supervisor.lists.note_change(list);
             }
         }
     }
@@ -124,7 +199,14 @@ impl Instance {
         let mut tries_left = 2;
         loop {
             let connection = self.connection().await?;
-            match bridge::relay(&connection, method, params.clone(), mirrors, origin).await {
+            let attempt = async {
+                // It may have restarted, or changed, since the call was admitted.
+                if let Some(list) = List::called_by(method) {
+                    self.confirm(&connection, list, &params.str("name").unwrap_or_default()).await?;
+                }
+                bridge::relay(&connection, method, params.clone(), mirrors, origin).await
+            };
+            match attempt.await {
                 Err(Failure::NotSent(_)) if connection.is_closed() && tries_left > 0 => tries_left -= 1,
                 outcome => {
                     if method == "tools/call" {
@@ -170,10 +252,10 @@ impl Instance {
                     _ => self.supervisor.hurry(),
                 }
             }
-            Err("it has stopped".into())
+            Err(Failure::NotSent("it has stopped".into()))
         };
         let limit = self.supervisor.server.limits().start_timeout;
-        let late = |_| Err(format!("it did not start within {limit:?} (limits.start_timeout)"));
-        timeout(limit, wait).await.unwrap_or_else(late).map_err(Failure::NotSent)
+        let late = |_| Err(Failure::NotSent(format!("it did not start within {limit:?} (limits.start_timeout)")));
+        timeout(limit, wait).await.unwrap_or_else(late)
     }
 }

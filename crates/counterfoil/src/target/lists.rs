@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use counterfoil_core::json::{Json, Object};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::connection::Connection;
-use super::{Failure, Item};
-use crate::mcp::{List, RpcError};
+use super::{Item, pages};
+use crate::lock::Pin;
+use crate::mcp::List;
 
 /// How long a client waits for a list that is unknown, or known to be out of date.
 const WAIT: Duration = Duration::from_secs(5);
@@ -19,9 +19,6 @@ const WAIT: Duration = Duration::from_secs(5);
 const BRIEF_WAIT: Duration = Duration::from_millis(250);
 /// Past this age a list is still served, while a new one is fetched.
 const MAX_AGE: Duration = Duration::from_secs(5);
-/// Empty pages are legal, but not for ever.
-const MAX_FRUITLESS_PAGES: u32 = 50;
-const MAX_PROBLEMS: usize = 20;
 
 pub struct Lists {
     each: [watch::Sender<Listing>; 4],
@@ -34,8 +31,12 @@ pub struct Lists {
 
 #[derive(Default)]
 pub struct Listing {
-    pub items: Vec<Arc<Item>>,
-    pub problems: Vec<String>,
+    pub content: Fetched,
+    names: HashSet<String>,
+    /// The connection that the content came from; `None` if it came from the lock.
+    life: Option<u64>,
+    /// The last connection that failed to give it.
+    pub failed_life: Option<u64>,
     /// Grows whenever clients should be told of a change.
     pub revision: u64,
     /// When the items were asked for; `None` until they have first arrived.
@@ -44,6 +45,16 @@ pub struct Listing {
     /// The server has said that the list changed, and it has not been asked for since.
     is_noticed: bool,
     fetch: Option<Fetch>,
+}
+
+#[derive(Default)]
+pub struct Fetched {
+    pub items: Vec<Arc<Item>>,
+    /// Offered, but not as they are pinned.
+    pub held: Vec<Arc<Item>>,
+    pub problems: Vec<String>,
+    /// The pin that they were compared with.
+    pub pin: Option<Arc<Pin>>,
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +68,19 @@ struct Fetch {
 impl Listing {
     pub fn is_known(&self) -> bool {
         self.fetched.is_some()
+    }
+
+    /// Whether this is what that connection offers now, as far as it has said.
+    pub fn is_true_of(&self, connection: &Connection) -> bool {
+        self.life == Some(connection.life) && !self.is_noticed && self.fetch.is_none_or(|fetch| !fetch.is_announced)
+    }
+
+    pub fn is_fetching(&self) -> bool {
+        self.fetch.is_some()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.names.contains(name)
     }
 
     pub fn is_settled(&self) -> bool {
@@ -92,7 +116,7 @@ impl Lists {
     }
 
     /// Says whether the caller should start a fetch, and until when a client should wait for one.
-    pub fn want(&self, list: List, starting_since: Option<Instant>) -> (bool, Instant) {
+    pub fn want(&self, list: List, connection: Option<&Connection>, started: Instant) -> (bool, Instant) {
         let (now, calls, mut plan) = (Instant::now(), self.calls.load(Ordering::Relaxed), None);
         self.get(list).send_if_modified(|listing| {
             let until = match (listing.fetch, listing.fetched) {
@@ -101,8 +125,10 @@ impl Lists {
                     return false;
                 }
                 // One wait covers the handshake and all the first lists of a server that is slow to start.
-                (_, None) => starting_since.unwrap_or(now) + WAIT,
+                (_, None) => connection.map_or(started, |_| now) + WAIT,
                 _ if listing.is_noticed => now + WAIT,
+                // It may have come back as another version.
+                _ if connection.is_some_and(|it| listing.life != Some(it.life)) => now + BRIEF_WAIT,
                 _ if listing.calls_seen != calls => now + BRIEF_WAIT,
                 (_, Some(fetched)) if now - fetched > MAX_AGE => now,
                 _ => return false,
@@ -118,33 +144,50 @@ impl Lists {
     /// Ends the fetch that [`Self::want`] asked for, or returns false if it must be tried again.
     pub async fn fetch(&self, list: List, connection: &Arc<Connection>) -> bool {
         let (asked, mut problems) = (Instant::now(), Vec::new());
-        let items = match fetch_pages(list, connection, &mut problems).await {
-            Ok(items) => Some(items),
-            Err(failure) if failure.code() == Some(RpcError::UNKNOWN_METHOD) => Some(Vec::new()),
-            Err(failure) => {
-                problems.push(format!("{} failed: {failure}", list.method()));
-                None
-            }
+        let outcome = match pages::fetch(list, connection, &mut problems).await {
+            Ok(items) => Ok(connection.screen(list, items, problems).await),
+            Err(failure) => Err(vec![format!("{} failed: {failure}", list.method())]),
         };
-        let is_done = items.is_some();
+        let is_done = outcome.is_ok();
         self.get(list).send_modify(|listing| {
-            for problem in problems.iter().filter(|problem| !listing.problems.contains(problem)) {
+            let problems = outcome.as_ref().map_or_else(|problems| problems, |fetched| &fetched.problems);
+            for problem in problems.iter().filter(|problem| !listing.content.problems.contains(problem)) {
                 tracing::warn!("{}: {problem}", connection.name());
             }
-            listing.problems = problems;
             let Some(fetch) = &mut listing.fetch else { return };
-            let Some(items) = items else { return fetch.has_failed = true };
-            let is_awaited = !fetch.has_failed && Instant::now() < fetch.worth_waiting_until;
-            let is_expected = is_awaited && (fetch.is_announced || listing.fetched.is_none());
-            if items != listing.items || !listing.is_known() {
-                listing.revision += u64::from(!is_expected && items != listing.items);
-                listing.items = items;
-                self.version.fetch_add(1, Ordering::Release);
+            match outcome {
+                Ok(fetched) => {
+                    let is_awaited = !fetch.has_failed && Instant::now() < fetch.worth_waiting_until;
+                    let is_expected = is_awaited && (fetch.is_announced || listing.fetched.is_none());
+                    self.replace(listing, fetched, is_expected);
+                    (listing.fetch, listing.fetched, listing.life) = (None, Some(asked), Some(connection.life));
+                }
+                Err(problems) => {
+                    (fetch.has_failed, listing.failed_life, listing.content.problems) =
+                        (true, Some(connection.life), problems);
+                }
             }
-            (listing.fetch, listing.fetched) = (None, Some(asked));
         });
         self.changes.send_replace(());
         is_done
+    }
+
+    /// Takes a list from the lock, for a server that is not running.
+    pub fn seed(&self, list: List, pinned: Fetched) {
+        self.get(list).send_modify(|listing| {
+            self.replace(listing, pinned, true);
+            (listing.fetched, listing.life, listing.is_noticed) = (Some(Instant::now()), None, false);
+        });
+    }
+
+    fn replace(&self, listing: &mut Listing, fetched: Fetched, is_expected: bool) {
+        let has_changed = fetched.items != listing.content.items;
+        if has_changed || !listing.is_known() {
+            listing.names = fetched.items.iter().map(|item| item.name.clone()).collect();
+            listing.revision += u64::from(has_changed && !is_expected);
+            self.version.fetch_add(1, Ordering::Release);
+        }
+        listing.content = fetched;
     }
 
     /// The server could not be started, so nobody should wait for its lists.
@@ -152,48 +195,5 @@ impl Lists {
         for listing in &self.each {
             listing.send_modify(|listing| listing.fetch.iter_mut().for_each(|fetch| fetch.has_failed = true));
         }
-    }
-}
-
-async fn fetch_pages(
-    list: List,
-    connection: &Arc<Connection>,
-    problems: &mut Vec<String>,
-) -> Result<Vec<Arc<Item>>, Failure> {
-    let (mut items, mut names) = (Vec::new(), HashSet::new());
-    if !connection.hello().may_have(list) {
-        return Ok(items);
-    }
-    let (limits, method) = (connection.limits(), list.method());
-    let (mut params, mut fruitless, mut bytes) = (Object::default(), 0, 0);
-    loop {
-        let page = connection.request_for_self(method, params.clone()).await?.detached();
-        let listed = page.get(list.key());
-        let listed = listed.as_ref().and_then(Json::as_array);
-        let count_before = items.len();
-        for json in listed.ok_or_else(|| Failure::Lost(format!("its reply has no list of {}", list.key())))? {
-            problems.truncate(MAX_PROBLEMS);
-            match Item::check(list, &json, connection.needs_mirrors(), problems)
-                .filter(|item| names.insert(item.name.clone()))
-            {
-                Some(_) if items.len() == limits.tools => {
-                    problems.push(format!("only its first {} {} are listed (limits.tools)", limits.tools, list.key()));
-                    return Ok(items);
-                }
-                item => items.extend(item.map(Arc::new)),
-            }
-        }
-        let Some(cursor) = page.get("nextCursor").filter(Json::is_string) else { return Ok(items) };
-        fruitless = if items.len() == count_before { fruitless + 1 } else { 0 };
-        bytes += page.text().len();
-        if fruitless > 0 && params.get("cursor") == Some(&cursor) || fruitless > MAX_FRUITLESS_PAGES {
-            problems.push(format!("the pages of {method} never end"));
-            return Ok(items);
-        }
-        if bytes > limits.message_bytes {
-            problems.push(format!("{method} was cut at {} bytes (limits.message_bytes)", limits.message_bytes));
-            return Ok(items);
-        }
-        params.set("cursor", cursor);
     }
 }

@@ -12,9 +12,15 @@ mod definition;
 mod handshake;
 mod inbound;
 mod instance;
+mod launcher;
+mod life;
 mod lists;
 mod open_requests;
+mod pages;
+mod pinning;
+mod roots;
 mod schema;
+mod screening;
 mod server;
 mod subscriptions;
 mod supervisor;
@@ -34,18 +40,28 @@ pub use audience::Audience;
 pub use definition::{Item, fit_to_handshake_era};
 pub use handshake::Hello;
 pub use instance::{Instance, Patience, Report};
+pub use pinning::{Locked, Update};
 pub use server::Server;
 pub use subscriptions::Subscription;
 
+use crate::code::Depot;
 use crate::config::Limits;
+use crate::lock::Lock;
 use crate::mcp::{Client, Dialect, Level, RpcError};
+use crate::secrets::Masks;
+use crate::state::State;
 
 /// What all of a gateway's servers share.
 pub struct Host {
     pub limits: RwLock<Limits>,
     /// Signalled whenever any list may have changed.
     pub changes: watch::Sender<()>,
-    pub sign_ins: PathBuf,
+    pub state: State,
+    pub lock: Lock,
+    pub depot: Depot,
+    pub masks: Masks,
+    /// What no server may reach, whatever it is granted.
+    pub hidden: RwLock<Vec<PathBuf>>,
     pub supervisors: TaskTracker,
     pub stopping: CancellationToken,
     pub capacity: capacity::Capacity,
@@ -75,6 +91,9 @@ pub enum Failure {
     /// The request did not reach the server, so it is safe to send again.
     #[error("{0}")]
     NotSent(String),
+    /// Its pin stands in the way.
+    #[error("{0}")]
+    Refused(String),
     #[error("it answered HTTP {status}{detail}")]
     Status { status: StatusCode, detail: String },
     /// The request may have run.

@@ -1,26 +1,55 @@
 //! A server of the config, and the instances of it that are running.
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 
+use counterfoil_core::digest::Digest;
 use counterfoil_core::json::{Json, Object};
+use counterfoil_core::names;
+use counterfoil_sandbox::{Enforced, Sandbox, Unenforceable};
 use parking_lot::Mutex;
 use serde_json::json;
+use tokio::sync::OnceCell;
 
 use super::wire::Endpoint;
 use super::{Audience, Failure, Host, Instance};
+use crate::code::CodePin;
 use crate::config::{Limits, Remote, Upstream};
+use crate::lock::Sightings;
 use crate::mcp::Dialect;
 
 pub struct Server {
     pub config: Upstream,
+    pub sightings: Sightings,
+    /// What was worth noting of its code when it last started.
+    pub notes: Mutex<Vec<String>>,
     pub(super) host: Arc<Host>,
+    /// Its own part of the state folder.
+    pub(super) folder: PathBuf,
+    /// Its code as it was found on first use, until that is in the lock.
+    pub(super) first_code: OnceCell<Option<CodePin>>,
     instances: Mutex<Vec<Weak<Instance>>>,
-    endpoint: OnceLock<Result<Arc<Endpoint>, Failure>>,
+    endpoint: OnceCell<Arc<Endpoint>>,
+    enforced: OnceLock<Option<Result<Enforced, Unenforceable>>>,
 }
 
 impl Server {
     pub fn new(config: Upstream, host: Arc<Host>) -> Arc<Self> {
-        Arc::new(Self { config, host, instances: Mutex::default(), endpoint: OnceLock::new() })
+        // Two configs may use one name for different servers.
+        let tag =
+            Digest::of(&[config.folder.as_os_str().as_encoded_bytes(), b"\0", config.name.as_bytes()]).to_string();
+        let folder = host.state.folder().join(format!("servers/{}-{tag:.16}", names::prefix_for(&config.name)));
+        Arc::new(Self {
+            sightings: Sightings { folder: folder.clone() },
+            notes: Mutex::default(),
+            first_code: OnceCell::new(),
+            instances: Mutex::default(),
+            endpoint: OnceCell::new(),
+            enforced: OnceLock::new(),
+            config,
+            host,
+            folder,
+        })
     }
 
     /// An instance for a tenant: its own, unless the server is shared. It starts on first use,
@@ -46,8 +75,24 @@ impl Server {
         instance
     }
 
+    pub fn instances(&self) -> Vec<Arc<Instance>> {
+        self.instances.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
     pub fn limits(&self) -> Limits {
         self.host.limits()
+    }
+
+    /// What this host enforces of its sandbox, if it has one. It does not start with less.
+    pub fn enforced(&self) -> Option<Result<&Enforced, &Unenforceable>> {
+        let check = || self.config.sandbox().map(Sandbox::check);
+        Some(self.enforced.get_or_init(check).as_ref()?.as_ref())
+    }
+
+    /// For receipts. A remote server is not ours to confine.
+    pub fn confinement(&self) -> Option<String> {
+        self.config.local()?;
+        self.enforced().map_or(Some("off".into()), |enforced| Some(enforced.ok()?.to_string()))
     }
 
     /// A client's capabilities, less what this server may not use.
@@ -63,7 +108,11 @@ impl Server {
     }
 
     /// Instances share one pool of connections and one sign-in.
-    pub(super) fn endpoint(&self, remote: &Remote) -> Result<Arc<Endpoint>, Failure> {
-        self.endpoint.get_or_init(|| Endpoint::new(&self.config.name, remote, &self.host).map(Arc::new)).clone()
+    pub(super) async fn endpoint(&self, remote: &Remote) -> Result<Arc<Endpoint>, Failure> {
+        let open = async || {
+            let address = remote.address(&self.config.folder, &self.host.masks).await.map_err(Failure::NotSent)?;
+            Endpoint::new(&self.config.name, address, remote.oauth.clone(), &self.host).map(Arc::new)
+        };
+        self.endpoint.get_or_try_init(open).await.cloned()
     }
 }

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, RETIRED};
-use super::handshake::{self, Opening};
 use super::lists::Lists;
 use super::subscriptions::Subscribers;
 use super::wire::StderrTail;
@@ -27,11 +26,11 @@ pub enum Health {
     Starting,
     Up(Arc<Connection>),
     /// The last attempt to start it failed. Another will follow.
-    Failed(String),
+    Failed(Failure),
 }
 
 impl Health {
-    pub fn failure(&self) -> Option<&str> {
+    pub fn failure(&self) -> Option<&Failure> {
         if let Self::Failed(reason) = self { Some(reason) } else { None }
     }
 }
@@ -88,11 +87,14 @@ impl Supervisor {
 
     /// Fetches a list in the background if it is in doubt. Returns until when that is worth waiting for.
     pub fn want(self: &Arc<Self>, list: List) -> Instant {
-        if self.awake_since.lock().is_none() && self.lists.get(list).borrow().is_known() {
+        if self.awake_since.lock().is_none() && self.knows_without_asking(list) {
             return Instant::now();
         }
-        let started = self.start();
-        let (must_fetch, until) = self.lists.want(list, self.connection().is_none().then_some(started));
+        let (started, connection) = (self.start(), self.connection());
+        if connection.is_none() {
+            self.knows_without_asking(list);
+        }
+        let (must_fetch, until) = self.lists.want(list, connection.as_deref(), started);
         if must_fetch {
             if self.health.borrow().failure().is_some() {
                 self.lists.note_failed_start();
@@ -100,6 +102,12 @@ impl Supervisor {
             tokio::spawn(self.stop.clone().run_until_cancelled_owned(self.clone().fetch(list)));
         }
         until
+    }
+
+    fn knows_without_asking(&self, list: List) -> bool {
+        let listing = self.lists.get(list);
+        let is_known = listing.borrow().is_known() && !listing.borrow().is_outdated();
+        is_known || self.pinned_list(list).map(|pinned| self.lists.seed(list, pinned)).is_some()
     }
 
     fn start(self: &Arc<Self>) -> Instant {
@@ -121,65 +129,56 @@ impl Supervisor {
     }
 
     async fn supervise(self: Arc<Self>) {
-        let (name, mut opening, mut backoff) = (&self.server.config.name, Opening::first(&self), FIRST_BACKOFF);
+        let (name, mut backoff) = (&self.server.config.name, FIRST_BACKOFF);
         while !self.stop.is_cancelled() {
             let began = Instant::now();
-            match self.run_once(opening).await {
+            match self.run_once().await {
                 _ if self.stop.is_cancelled() => break,
-                Ok(None) => {
+                Ok((ending, _)) if ending == RETIRED => {
                     *self.awake_since.lock() = None;
                     // A call that came meanwhile wakes it again.
                     self.health.send_replace(Health::Starting);
                     return;
                 }
-                Ok(Some(ending)) => {
-                    tracing::warn!("{name}: {ending}; it will be started again");
+                Ok((ending, last_words)) => {
+                    tracing::warn!("{name}: {ending}{last_words}; it will be started again");
                     self.health.send_replace(Health::Starting);
                     if began.elapsed() > STABLE {
                         backoff = FIRST_BACKOFF;
                     }
                 }
-                Err((failure, reason)) => {
-                    if let Some(other) = opening.after(&failure, &self) {
-                        opening = other;
-                        continue;
-                    }
+                Err(failure) => {
                     if self.health.borrow().failure().is_none() {
-                        tracing::warn!("{name} did not start: {reason}");
+                        tracing::warn!("{name} did not start: {failure}");
                     }
-                    opening = Opening::first(&self);
-                    self.health.send_replace(Health::Failed(reason));
+                    self.health.send_replace(Health::Failed(failure));
                     self.lists.note_failed_start();
                 }
             }
             self.pause(next(&mut backoff)).await;
         }
-        self.health.send_replace(Health::Failed("it has been stopped".into()));
+        self.health.send_replace(Health::Failed(Failure::NotSent("it has been stopped".into())));
     }
 
-    /// One life of the server. Returns how it ended, unless it was retired; or why it never began.
-    async fn run_once(self: &Arc<Self>, opening: Opening) -> Result<Option<String>, (Failure, String)> {
-        let (connection, running) = Connection::open(self).map_err(|it| (it.clone(), it.to_string()))?;
-        let limit = self.server.limits().start_timeout;
-        let live = async {
-            let late = Failure::NotSent(format!("it did not answer within {limit:?} (limits.start_timeout)"));
-            timeout(limit, handshake::shake(&connection, opening)).await.unwrap_or(Err(late))?;
+    /// Returns why the server ended and its last words, or why it never began.
+    async fn run_once(self: &Arc<Self>) -> Result<(String, String), Failure> {
+        let found = self.stop.run_until_cancelled(self.server.pin_to_start_by()).await;
+        let (pin, code) = &found.unwrap_or(Err(Failure::NotSent("it has been stopped".into())))?;
+        let serve = |connection: Arc<Connection>| async move {
+            let pin = match pin {
+                None if self.server.config.pin => Some(self.server.pin_on_first_use(&connection, code.clone()).await?),
+                _ => pin.clone(),
+            };
+            pin.map(|pin| connection.started_by.set(pin));
             self.welcome(&connection);
             Ok(connection.closed().await)
         };
-        let outcome = self.stop.run_until_cancelled(live).await.unwrap_or(Ok("it has been stopped".into()));
-        let last_words = running.end(&connection).await;
-        match outcome {
-            Ok(ending) => Ok((ending != RETIRED).then(|| format!("{ending}{last_words}"))),
-            Err(failure) => Err((Failure::clone(&failure), format!("{failure}{last_words}"))),
-        }
+        self.live(code.as_ref(), serve).await
     }
 
     fn welcome(self: &Arc<Self>, connection: &Arc<Connection>) {
-        *self.last_hello.lock() = Some(connection.hello());
+        *self.last_hello.lock() = Some(connection.screened_hello());
         self.health.send_replace(Health::Up(connection.clone()));
-        // It may have come back as another version.
-        self.lists.note_call();
         for list in List::ALL.into_iter().filter(|list| self.lists.get(*list).borrow().is_known()) {
             self.want(list);
         }

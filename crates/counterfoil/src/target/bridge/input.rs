@@ -50,7 +50,8 @@ impl Relay<'_> {
             if params.str("mode").as_deref() == Some("url") {
                 params.set_default("elicitationId", new_secret().as_str());
             }
-            Ok((key, self.origin.client.ask(&request.str("method").unwrap_or_default(), params).await?))
+            let method = request.str("method").unwrap_or_default();
+            Ok((key, self.connection.within_grants(&method, self.origin.client.ask(&method, params).await?)))
         });
         try_join_all(answers.collect::<Vec<_>>()).await.map(Object::from_iter)
     }

@@ -36,7 +36,7 @@ impl Relay<'_> {
     fn needs_task(self, params: &Object) -> bool {
         let (name, tools) = (params.str("name"), self.connection.supervisor.lists.get(List::Tools));
         self.connection.hello().declares("tasks")
-            && tools.borrow().items.iter().any(|tool| {
+            && tools.borrow().content.items.iter().any(|tool| {
                 Some(&*tool.name) == name.as_deref()
                     && tool.definition.object("execution").str("taskSupport").as_deref() == Some("required")
             })

@@ -9,7 +9,7 @@ use http::{HeaderMap, Method, StatusCode};
 use reqwest::{Response, redirect, retry};
 use url::Url;
 
-use crate::config::Remote;
+use crate::config::Address;
 use crate::oauth::{self, SignIn};
 use crate::target::{Failure, Host};
 
@@ -25,7 +25,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(name: &str, remote: &Remote, host: &Host) -> Result<Self, Failure> {
+    pub fn new(name: &str, remote: Address, settings: oauth::Settings, host: &Host) -> Result<Self, Failure> {
         let origin = remote.url.origin();
         // Credentials stay with their origin, and only these two statuses keep a POST a POST.
         let redirects = redirect::Policy::custom(move |attempt| {
@@ -48,7 +48,7 @@ impl Endpoint {
             // Reading the system's certificates takes longer than the rest of our start.
             client = client.tls_certs_only([]);
         }
-        let sign_in = SignIn::new(host.sign_ins.clone(), name, remote.url.clone(), remote.oauth.clone());
+        let sign_in = SignIn::new(host.state.sign_ins(), name, remote.url.clone(), settings);
         let client = client.build().map_err(|error| Failure::NotSent(describe(error)))?;
         Ok(Self { url: remote.url.clone(), client, sign_in: (!remote.has_credentials()).then_some(sign_in) })
     }

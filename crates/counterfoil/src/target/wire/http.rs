@@ -243,9 +243,13 @@ async fn read(connection: &Connection, response: Response) -> Result<Bytes, Fail
 async fn refusal(connection: &Connection, response: Response) -> Failure {
     let (status, is_page) = (response.status(), headers::has_type(response.headers(), "text/html"));
     let body = read(connection, response).await.unwrap_or_default();
-    match Message::parse(body.clone()) {
+    let masks = connection.masks();
+    match Message::parse(body.clone()).map(|message| message.map_body(|body| masks.json(body))) {
         Ok(Message::Response { answer: Err(error), .. }) if error.code().is_some() => error.into(),
         _ if is_page || body.is_empty() => Failure::Status { status, detail: String::new() },
-        _ => Failure::Status { status, detail: format!(": {}", clip(String::from_utf8_lossy(&body).trim(), 200)) },
+        _ => Failure::Status {
+            status,
+            detail: format!(": {}", clip(masks.text(&String::from_utf8_lossy(&body)).trim(), 200)),
+        },
     }
 }

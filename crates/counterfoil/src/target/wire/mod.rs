@@ -13,8 +13,7 @@ use self::stdio::Process;
 pub use self::stdio::StderrTail;
 use super::Failure;
 use super::connection::Connection;
-use super::supervisor::Supervisor;
-use crate::config::Transport;
+use super::launcher::Plan;
 use crate::mcp::headers::Mirror;
 use crate::mcp::{Message, Outbox};
 
@@ -28,20 +27,18 @@ pub struct Running(Option<Process>);
 
 impl Wire {
     pub fn open(
-        supervisor: &Supervisor,
+        plan: &Plan,
         connect: impl FnOnce(Self) -> Arc<Connection>,
     ) -> Result<(Arc<Connection>, Running), Failure> {
-        match &supervisor.server.config.transport {
-            Transport::Stdio(launch) => {
+        match plan {
+            Plan::Process { launch, .. } => {
                 let (outbox, letters) = Outbox::new();
                 let connection = connect(Self::Pipes(outbox));
-                supervisor.server.host.capacity.admit(&connection, connection.limits())?;
+                connection.supervisor.server.host.capacity.admit(&connection, connection.limits())?;
                 let process = Process::start(launch, &connection, letters)?;
                 Ok((connection, Running(Some(process))))
             }
-            Transport::Http(remote) => {
-                Ok((connect(Self::Http(HttpWire::new(supervisor.server.endpoint(remote)?))), Running(None)))
-            }
+            Plan::Remote(endpoint) => Ok((connect(Self::Http(HttpWire::new(endpoint.clone()))), Running(None))),
         }
     }
 

@@ -1,0 +1,94 @@
+//! Turns a server's config into what is started: its pinned code, in its sandbox, with its secrets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use counterfoil_sandbox::{Launch, Sandbox};
+
+use super::wire::Endpoint;
+use super::{Failure, Server};
+use crate::code::{CodeError, CodePin, Depot, Runnable, Source};
+use crate::config::{Local, Transport};
+
+pub enum Plan {
+    Process { launch: Box<Launch>, code: Option<Runnable> },
+    Remote(Arc<Endpoint>),
+}
+
+impl Plan {
+    /// Whether the files that the process was started from are still those that were hashed.
+    pub fn check_unchanged(&self, server: &Server) -> Result<(), Failure> {
+        let Self::Process { code: Some(code), .. } = self else { return Ok(()) };
+        code.check_unchanged().map_err(|error| server.code_failure(&error))
+    }
+}
+
+impl Server {
+    /// `code` is the pin to hold it to, if it has one.
+    pub(super) async fn plan(&self, code: Option<&CodePin>) -> Result<Plan, Failure> {
+        let local = match &self.config.transport {
+            Transport::Stdio(local) => local,
+            Transport::Http(remote) => return self.endpoint(remote).await.map(Plan::Remote),
+        };
+        self.enforced().transpose().map_err(|error| Failure::NotSent(error.to_string()))?;
+        let code = match code.cloned() {
+            Some(pin) => Some(self.in_depot(local, move |depot, source| depot.verify(source, &pin)).await?),
+            None if local.launch.sandbox.is_some() => Some(self.in_depot(local, Depot::unpinned).await?),
+            None => None,
+        };
+        let mut launch = local.launch.clone();
+        let mut env: BTreeMap<_, _> = std::mem::take(&mut launch.env).into_iter().collect();
+        if let Some(code) = &code {
+            (launch.program, launch.args) = (code.program.clone().into(), code.args.clone());
+            env.extend(code.env.iter().cloned());
+            launch.sandbox = launch.sandbox.map(|grants| self.sandbox(grants, code));
+            code.notes.clone_into(&mut self.notes.lock());
+        }
+        let (folder, masks) = (&self.config.folder, &self.host.masks);
+        for (name, secret) in local.env.iter().filter(|(_, setting)| setting.plain().is_none()) {
+            env.insert(name.into(), secret.fetch(folder, masks).await.map_err(Failure::NotSent)?.into());
+        }
+        for (stand_in, secret) in local.args.iter().filter(|(_, setting)| setting.plain().is_none()) {
+            let secret = secret.fetch(folder, masks).await.map_err(Failure::NotSent)?;
+            launch.args.iter_mut().filter(|arg| *arg == stand_in).for_each(|arg| *arg = secret.as_str().into());
+        }
+        launch.env = env.into_iter().collect();
+        Ok(Plan::Process { launch: launch.into(), code })
+    }
+
+    /// What the server's command means now. For a package, this installs the newest that it allows.
+    pub(super) async fn pin_code(&self) -> Result<Option<CodePin>, Failure> {
+        match self.config.local() {
+            Some(local) => self.in_depot(local, Depot::pin).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn in_depot<T: Send + 'static>(
+        &self,
+        local: &Local,
+        work: impl FnOnce(&Depot, &Source) -> Result<T, CodeError> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (depot, local) = (self.host.depot.clone(), local.clone());
+        let outcome = tokio::task::spawn_blocking(move || work(&depot, &source(&local))).await;
+        outcome.or(Err(Failure::NotSent("it has been stopped".into())))?.map_err(|error| self.code_failure(&error))
+    }
+
+    fn code_failure(&self, error: &CodeError) -> Failure {
+        match error.is_changed_code() {
+            true => Failure::Refused(format!("{error}. If you expected that, {}", self.how_to_accept())),
+            false => Failure::NotSent(self.host.masks.text(&error.to_string()).into()),
+        }
+    }
+
+    fn sandbox(&self, grants: Sandbox, runnable: &Runnable) -> Sandbox {
+        // Whoever could replace the gateway's executable would be outside the sandbox at its next start.
+        let gateway = std::env::current_exe().ok().filter(|path| path.exists());
+        let code = runnable.code.iter().cloned().chain(gateway).collect();
+        Sandbox { code, hidden: self.host.hidden.read().clone(), home: self.folder.join("home"), ..grants }
+    }
+}
+
+pub fn source(local: &Local) -> Source<'_> {
+    Source { launch: &local.launch, install_scripts: local.install_scripts }
+}

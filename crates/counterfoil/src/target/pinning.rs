@@ -1,0 +1,194 @@
+//! Puts a server into the lock: on first use, or by a survey of what it offers to different clients.
+
+use std::sync::Arc;
+
+use counterfoil_core::json::Json;
+use serde_json::json;
+
+use super::connection::Connection;
+use super::supervisor::Supervisor;
+use super::{Failure, Server, launcher, pages};
+use crate::code::CodePin;
+use crate::config::Transport;
+use crate::lock::{Change, ClientKind, Held, Offer, Pin, Text, mentions_time_zone};
+use crate::mcp::{Dialect, List, Version};
+
+/// Whether changes to a server that is pinned already are accepted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Update {
+    No,
+    Yes,
+}
+
+pub struct Locked {
+    pub pin: Arc<Pin>,
+    /// It was not in the lock, or the config has come to name other code.
+    pub is_new: bool,
+    /// How it differs from its last pin. They have been accepted if an update was asked for.
+    pub changes: Vec<Change>,
+}
+
+impl Server {
+    /// Its entry in the lock, unless that is for something that the config no longer names.
+    pub fn pin(&self) -> Option<Arc<Pin>> {
+        self.host.lock.get(&self.config.name).filter(|pin| self.config.pin && self.is_pinned_by(pin))
+    }
+
+    fn is_pinned_by(&self, pin: &Pin) -> bool {
+        match &self.config.transport {
+            Transport::Stdio(local) => pin.code.as_ref().is_some_and(|code| code.is_for(&launcher::source(local))),
+            Transport::Http(remote) => pin.origin == Some(remote.origin()),
+        }
+    }
+
+    pub fn how_to_accept(&self) -> String {
+        let name = shlex::try_quote(&self.config.name).unwrap_or_default();
+        format!("run `counterfoil lock --update {name}`")
+    }
+
+    /// The pin to start it by. Without one, its code as it is now, to be pinned once it has answered.
+    pub(super) async fn pin_to_start_by(&self) -> Result<(Option<Arc<Pin>>, Option<CodePin>), Failure> {
+        if !self.config.pin {
+            return Ok((None, None));
+        }
+        self.host.lock.refresh().map_err(|error| Failure::NotSent(error.to_string()))?;
+        match self.pin() {
+            Some(pin) => Ok((Some(pin.clone()), pin.code.clone())),
+            None if self.host.lock.is_frozen => Err(Failure::Refused(
+                "it is not in the lock, and --locked forbids adding it; run `counterfoil lock`".into(),
+            )),
+            None => Ok((None, self.first_code.get_or_try_init(|| self.pin_code()).await?.clone())),
+        }
+    }
+
+    /// Pins what this connection offers. No second process is started, so nothing is slower or run twice.
+    pub(super) async fn pin_on_first_use(
+        &self,
+        connection: &Arc<Connection>,
+        code: Option<CodePin>,
+    ) -> Result<Arc<Pin>, Failure> {
+        let only_seen_with = Some(ClientKind::of(connection.dialect()));
+        let pin =
+            self.save(Pin { only_seen_with, ..self.observe(connection, code.clone()).await? }, Update::No).await?;
+        if pin.code != code {
+            return Err(Failure::NotSent("another process has just pinned other code for it".into()));
+        }
+        tracing::info!("{}: pinned on first use, with {} tools", self.config.name, pin.offer.tools.len());
+        Ok(pin)
+    }
+
+    /// `counterfoil lock`, for this server.
+    pub async fn lock(self: &Arc<Self>, update: Update) -> Result<Locked, Failure> {
+        let old = self.pin();
+        let code = match (&old, update) {
+            (Some(old), Update::No) => old.code.clone(),
+            _ => self.pin_code().await?,
+        };
+        let mut new = self.survey(code.as_ref()).await?;
+        let Some(mut old) = old else {
+            return Ok(Locked { pin: self.save(new, Update::No).await?, is_new: true, changes: Vec::new() });
+        };
+        if let Some(widened) = self.widen(&old, Some(&new)).await? {
+            old = widened;
+        }
+        let Held { client, offer: held } = self.sightings.held();
+        if let Some(client) = client.filter(|_| !held.is_empty()) {
+            new.add_variants(&self.probe(client.dialect(), code.as_ref()).await?.offer);
+        }
+        // A tool that appears only after some call is in no survey.
+        for mut unseen in [held, old.variants.clone()] {
+            unseen.instructions.clear();
+            unseen.tools.retain(|tool| new.definitions(List::Tools).all(|seen| seen.name() != tool.name()));
+            unseen.prompts.retain(|prompt| new.definitions(List::Prompts).all(|seen| seen.name() != prompt.name()));
+            new.add_variants(&unseen);
+        }
+        let changes = Change::between(&old, &new);
+        if update == Update::No {
+            return Ok(Locked { pin: old, is_new: false, changes });
+        }
+        let pin = self.save(new, Update::Yes).await?;
+        self.sightings.edit_held(|held| *held = Held::default());
+        Ok(Locked { pin, is_new: false, changes })
+    }
+
+    /// A pin made on first use knows one kind of client. If the server still offers that kind just
+    /// what is pinned, then what it offers other kinds is no change, and is added.
+    pub(super) async fn widen(self: &Arc<Self>, pin: &Pin, survey: Option<&Pin>) -> Result<Option<Arc<Pin>>, Failure> {
+        let Some(first) = pin.only_seen_with.as_ref().filter(|_| !self.host.lock.is_frozen) else { return Ok(None) };
+        if !pin.covers(&self.probe(first.dialect(), pin.code.as_ref()).await?.offer) {
+            return Ok(None);
+        }
+        let mut widened = match survey {
+            Some(survey) if survey.code == pin.code => survey.clone(),
+            Some(_) => return Ok(None),
+            None => self.survey(pin.code.as_ref()).await?,
+        };
+        [&pin.offer, &pin.variants].into_iter().for_each(|offer| widened.add_variants(offer));
+        self.save(widened, Update::Yes).await.map(Some)
+    }
+
+    /// What it offers the plainest client and the ablest. One at a time, as it may not bear a twin.
+    async fn survey(self: &Arc<Self>, code: Option<&CodePin>) -> Result<Pin, Failure> {
+        let capabilities = json!({
+            "elicitation": {"form": {}, "url": {}},
+            "roots": {"listChanged": true},
+            "sampling": {"tools": {}},
+            "tasks": {"requests": {"elicitation": {"create": {}}, "sampling": {"createMessage": {}}}},
+        });
+        let ablest = Dialect { version: Version::STATELESS, capabilities: capabilities.into(), info: None };
+        let mut pin = self.probe(Dialect::default(), code).await?;
+        pin.add_variants(&self.probe(ablest, code).await?.offer);
+        Ok(pin)
+    }
+
+    async fn probe(self: &Arc<Self>, dialect: Dialect, code: Option<&CodePin>) -> Result<Pin, Failure> {
+        let supervisor = Supervisor::new(self.clone(), dialect, Arc::default(), Arc::default());
+        let observe = |connection| async move { self.observe(&connection, code.cloned()).await };
+        Ok(supervisor.live(code, observe).await?.0)
+    }
+
+    async fn observe(&self, connection: &Arc<Connection>, code: Option<CodePin>) -> Result<Pin, Failure> {
+        let definitions = async |list| {
+            let items =
+                connection.supervisor.within_start_timeout(pages::fetch(list, connection, &mut Vec::new())).await?;
+            Ok::<_, Failure>(items.iter().map(|item| Text(item.definition.to_json())).collect::<Vec<_>>())
+        };
+        let (hello, tools) = (connection.hello(), definitions(List::Tools).await?);
+        let instructions = hello.instructions.iter().map(|text| Text(Json::of(text))).collect();
+        Ok(Pin {
+            origin: if let Transport::Http(remote) = &self.config.transport { Some(remote.origin()) } else { None },
+            protocol: hello.version.clone(),
+            capabilities: Text(hello.capabilities.to_json()),
+            time_zone: tools.iter().any(|tool| mentions_time_zone(&tool.0)).then(|| self.time_zone()).flatten(),
+            only_seen_with: None,
+            // Prompts that cannot be listed cost only themselves: they are held when they appear.
+            offer: Offer { instructions, tools, prompts: definitions(List::Prompts).await.unwrap_or_default() },
+            variants: Offer::default(),
+            code,
+        })
+    }
+
+    /// The zone that a local server finds itself in.
+    pub(super) fn time_zone(&self) -> Option<String> {
+        let chosen = self.config.local()?.launch.env.iter().find(|(name, _)| name == "TZ");
+        let system = || jiff::tz::TimeZone::system().iana_name().unwrap_or("UTC").into();
+        Some(chosen.map_or_else(system, |(_, zone)| zone.to_string_lossy().into()))
+    }
+
+    /// Returns the pin that is then in the lock, which without an update may be another process's.
+    async fn save(&self, pin: Pin, update: Update) -> Result<Arc<Pin>, Failure> {
+        let (host, name) = (self.host.clone(), self.config.name.clone());
+        // An entry for code that the config no longer names makes way.
+        let outdated = host.lock.get(&name).filter(|old| !self.is_pinned_by(old));
+        let write = move || {
+            host.lock.edit(|pins| {
+                if update == Update::Yes || pins.get(&name).is_none_or(|old| Some(old) == outdated.as_ref()) {
+                    pins.insert(name, pin.into());
+                }
+            })
+        };
+        let written = tokio::task::spawn_blocking(write).await.map_err(|error| Failure::NotSent(error.to_string()))?;
+        written.map_err(|error| Failure::NotSent(error.to_string()))?;
+        self.pin().ok_or(Failure::NotSent("another config in the same folder has a server of this name".into()))
+    }
+}
