@@ -36,7 +36,7 @@ class Upstream:
         if self.script.transport != "stdio":
             return {"url": f"http://127.0.0.1:{self.port}/{'sse' if self.script.transport == 'sse' else 'mcp'}"}
         program, *args = self.command
-        return {"command": program, "args": args, "sandbox": {"read": [TESTS / "support"], "write": [self.folder]}}
+        return {"command": program, "args": args, "sandbox": {"read": [TESTS], "write": [self.folder]}}
 
     def start(self) -> None:
         """Starts an HTTP server, on the port it had before if it had one."""
