@@ -1,9 +1,10 @@
 //! Limits on memory and processes, where a version 2 cgroup is ours to divide.
 
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{io, process};
+use std::process;
 
 use rustix::fs::{Access, access, getxattr};
 use rustix::process::geteuid;
@@ -96,6 +97,11 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
+        // The kernel kills without a word, and this is the last chance to say why.
+        let events = fs::read_to_string(self.folder.join("memory.events")).unwrap_or_default();
+        if events.lines().any(|line| line.strip_prefix("oom ").is_some_and(|count| count != "0")) {
+            let _ = writeln!(io::stderr(), "it ran out of memory; raise `memory` in its `sandbox`");
+        }
         let _ = fs::remove_dir(&self.folder);
     }
 }

@@ -1,5 +1,6 @@
 //! What this host offers, and whether that is enough.
 
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command, Stdio};
 use std::sync::LazyLock;
@@ -68,7 +69,7 @@ impl Host {
             ));
         }
         let lends_sockets = pidfd_open(getpid(), PidfdFlags::empty())
-            .and_then(|me| pidfd_getfd(&me, std::os::fd::AsRawFd::as_raw_fd(&me), PidfdGetfdFlags::empty()))
+            .and_then(|me| pidfd_getfd(&me, me.as_raw_fd(), PidfdGetfdFlags::empty()))
             .is_ok();
         let has_namespaces = found & HAS_NAMESPACES != 0;
         Ok(Self { landlock_abi, has_namespaces, lends_sockets, cgroup: Delegation::find() })

@@ -141,6 +141,7 @@ fn a_grant_of_the_root_is_of_files_only(mut world: World) {
         "
         assert 'usr' in os.listdir('/') and read('private/a') == 'old'
         write('/dev/null'); read('/proc/self/stat')
+        assert os.path.samestat(os.fstat(os.open('/proc/self/exe', os.O_RDONLY)), os.stat(sys.executable))
         refused(read, 'state/key'); refused(read, 'project/config'); refused(os.listdir, '/dev'); refused(write, 'a')
         ",
     );

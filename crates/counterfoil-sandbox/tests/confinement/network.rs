@@ -113,7 +113,7 @@ fn names_are_held_to_their_rules(world: World) {
     world.write(
         "hosts",
         "203.0.113.1 api.example.test other.test\n127.0.0.1 loop.example.test\n\
-        10.0.0.1 lan.example.test db.test\n169.254.7.7 link.example.test\n",
+        10.0.0.1 lan.example.test db.test\n169.254.7.7 link.example.test\n::1 six.test\n",
     );
     world.write(
         "aliases.py",
@@ -149,4 +149,9 @@ fn names_in_a_private_network(mut world: World) {
         lan.example.test:{lan} link.example.test:{link} loop.example.test:{local}"
     );
     assert_eq!(outcome.blocked.join(" "), expected);
+
+    let [allowed, other] = ["::1"; 2].map(serve);
+    world.sandbox.network = hosts(&[format!("[::1]:{allowed}"), format!("six.test:{allowed}")]);
+    let script = format!("call('::1', {allowed}); refused(call, '::1', {other}); call('six.test', {allowed})");
+    assert_eq!(world.python(&with_sockets(&script)).blocked, [format!("[::1]:{other}")]);
 }

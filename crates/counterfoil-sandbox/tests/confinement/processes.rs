@@ -142,7 +142,8 @@ fn limits_are_enforced_or_refused(mut world: World) {
         assert!(world.sandbox.check().unwrap_err().to_string().contains("cannot be limited"));
         return assert!(world.runtime.block_on(async { world.launch("true", &[]).spawn().is_err() }));
     }
-    assert_eq!(world.start_python("b'a' * (128 << 20)").finish().code, Some(137));
+    let outcome = world.start_python("b'a' * (128 << 20)").finish();
+    assert!(outcome.code == Some(137) && outcome.stderr.contains("raise `memory`"), "{}", outcome.stderr);
     world.python(
         "
         import subprocess

@@ -1,7 +1,7 @@
 //! A waiting system call, and what its arguments refer to.
 
 use std::ffi::{CStr, OsStr, OsString};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -117,12 +117,16 @@ impl<'a> Call<'a> {
         self.entry_named(folder, &self.text(path)?, false)
     }
 
+    /// Links in `/proc` fail, as in [`find`].
     pub fn entry_named(&self, folder: u64, path: &[u8], follow: bool) -> Result<Entry, Errno> {
         let mut entry = Entry::new(self.start_of(folder, path)?.as_ref(), path)?;
         for _ in 0..MOST_LINKS {
             if !follow || entry.kind != Some(FileType::Symlink) {
                 let is_folder_or_free = entry.kind.is_none_or(FileType::is_dir);
                 return if path.ends_with(b"/") && !is_folder_or_free { Err(Errno::NOTDIR) } else { Ok(entry) };
+            }
+            if entry.path.starts_with("/proc") {
+                break;
             }
             entry = Entry::new(Some(&entry.folder), readlinkat(&entry.folder, &entry.name, [])?.as_bytes())?;
         }
@@ -157,6 +161,6 @@ impl Entry {
 
 /// The links in `/proc` are not followed: they would lead wherever the keeper can go.
 fn find(start: Option<&OwnedFd>, path: &[u8], flags: OFlags) -> Result<OwnedFd, Errno> {
-    let start = start.map_or(rustix::fs::CWD, std::os::fd::AsFd::as_fd);
+    let start = start.map_or(rustix::fs::CWD, AsFd::as_fd);
     openat2(start, path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_MAGICLINKS)
 }
