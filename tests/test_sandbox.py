@@ -81,10 +81,9 @@ def test_status_gives_the_line_that_allows_a_file(gateway):
 def test_roots_are_kept_within_the_grants(gateway):
     server = gateway.add_scripted()
     client = gateway.connect(capabilities={"roots": {}})
-    call = client.start_call("one__ask", rounds=[["roots/list"]])
     roots = [gateway.folder, TESTS / "support", gateway.folder.parent / "elsewhere"]
+    client.answers["roots/list"] = {"roots": [{"uri": root.as_uri()} for root in roots]}
 
-    client.send(id=client.hear("roots/list")["id"], result={"roots": [{"uri": root.as_uri()} for root in roots]})
+    told = client.call("one__ask", rounds=[["roots/list"]]).text
 
-    told = client.wait(call).text
     assert told.count('"uri"') == 2 and server.folder.as_uri() in told and (TESTS / "support").as_uri() in told

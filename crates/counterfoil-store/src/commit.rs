@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
+use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
 
 use crate::database::{Database, Turn, Write};
@@ -17,7 +18,12 @@ const MAX_UNWRITTEN: usize = 10_000;
 struct Job {
     write: Write,
     durability: Durability,
+    waiter: Waiter,
+}
+
+struct Waiter {
     done: oneshot::Sender<Result<()>>,
+    runtime: Option<Handle>,
 }
 
 #[derive(Default)]
@@ -84,7 +90,11 @@ impl Committer {
         let mut queue = self.queue.lock();
         let leader = queue.jobs.is_empty().then(|| WakeOnDrop(self));
         if !queue.is_closed {
-            queue.jobs.push(Job { write, durability, done: sender });
+            queue.jobs.push(Job {
+                write,
+                durability,
+                waiter: Waiter { done: sender, runtime: Handle::try_current().ok() },
+            });
         }
         drop(queue);
         Queued { done, leader }
@@ -138,17 +148,15 @@ impl Committer {
     fn commit(&self, database: &mut Database, turn: Result<Turn>) {
         let mut jobs = std::mem::take(&mut self.queue.lock().jobs);
         let mut outcome = turn.and_then(|turn| database.write(&turn, jobs.iter().map(|job| &job.write)));
-        for job in jobs.extract_if(.., |job| job.durability == Durability::Written) {
-            let _ = job.done.send(outcome.clone());
-        }
+        let written = jobs.extract_if(.., |job| job.durability == Durability::Written);
+        acknowledge(written.map(|job| job.waiter).collect(), &outcome);
         if !jobs.is_empty() {
             outcome = outcome.and_then(|()| database.flush());
         }
-        for job in jobs {
-            let _ = job.done.send(outcome.clone());
-            if outcome.is_err() && matches!(job.write, Write::Entry { .. }) {
-                self.keep_unwritten([job.write]);
-            }
+        let (waiters, writes): (_, Vec<_>) = jobs.into_iter().map(|job| (job.waiter, job.write)).unzip();
+        acknowledge(waiters, &outcome);
+        if outcome.is_err() {
+            self.keep_unwritten(writes.into_iter().filter(|write| matches!(write, Write::Entry { .. })));
         }
         self.note_if_fatal(&outcome);
     }
@@ -186,5 +194,18 @@ impl Committer {
         {
             self.fatal.send_replace(Some(error.clone()));
         }
+    }
+}
+
+/// Waking a task from another thread costs a system call, so a batch is woken from its own runtime.
+fn acknowledge(waiters: Vec<Waiter>, outcome: &Result<()>) {
+    let id = |waiter: &Waiter| waiter.runtime.as_ref().map(Handle::id);
+    let shared =
+        waiters.first().filter(|first| waiters.len() > 1 && waiters.iter().all(|other| id(other) == id(first)));
+    let (runtime, outcome) = (shared.and_then(|waiter| waiter.runtime.clone()), outcome.clone());
+    let wake = move || waiters.into_iter().for_each(|waiter| drop(waiter.done.send(outcome.clone())));
+    match runtime {
+        Some(runtime) => drop(runtime.spawn(async { wake() })),
+        None => wake(),
     }
 }

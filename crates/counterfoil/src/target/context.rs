@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use counterfoil_core::json::{Json, Object};
-use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{Mode, OFlags};
 use serde_json::json;
 
 use super::Item;
 use crate::{files, mcp};
 
 pub const PREFIX: &str = "context";
+/// Opening a pipe or a terminal must not block.
+const FLAGS: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
 
 /// A read whose root has been chosen, so that the rules judge the very file that it will open.
 pub struct Reading {
@@ -60,11 +62,7 @@ impl Reading {
         let real = real.ok_or_else(outside)?;
         let mut within = self.roots.iter().filter_map(|root| Some((root, real.strip_prefix(root).ok()?)));
         let (root, relative) = within.next().ok_or_else(outside)?;
-        // The kernel refuses a link that has appeared since, and opening a pipe must not block.
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-        let beneath = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        let file =
-            File::from(openat2(File::open(root)?, Path::new(".").join(relative), flags, Mode::empty(), beneath)?);
+        let file = open_beneath(root, relative)?;
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
@@ -76,4 +74,19 @@ impl Reading {
         file.take(limit as u64).read_to_end(&mut bytes)?;
         files::decode(&bytes)
     }
+}
+
+/// Follows no link that has appeared since the path was resolved.
+#[cfg(target_os = "linux")]
+fn open_beneath(root: &Path, relative: &Path) -> io::Result<File> {
+    use rustix::fs::{ResolveFlags, openat2};
+    let beneath = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    Ok(openat2(File::open(root)?, Path::new(".").join(relative), FLAGS, Mode::empty(), beneath)?.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn open_beneath(root: &Path, relative: &Path) -> io::Result<File> {
+    let step =
+        |folder: File, name| Ok(rustix::fs::openat(folder, name, FLAGS | OFlags::NOFOLLOW, Mode::empty())?.into());
+    relative.iter().try_fold(File::open(root)?, step)
 }

@@ -35,7 +35,11 @@ impl Supervisor {
                 Err(refusal @ Failure::Refused(_)) => return Err(refusal),
                 Err(failure) => match opening.after(&failure, self).filter(|_| !connection.is_greeted()) {
                     Some(other) => opening = other,
-                    None => return Err(Failure::NotSent(format!("{failure}{last_words}"))),
+                    None => {
+                        let notes: String =
+                            self.server.notes.lock().iter().map(|note| format!("\nNote: {note}")).collect();
+                        return Err(Failure::NotSent(format!("{failure}{last_words}{notes}")));
+                    }
                 },
             }
         }
