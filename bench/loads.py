@@ -14,6 +14,8 @@ class Route(Enum):
     GATEWAY = "counterfoil"
     READ_ONLY = "counterfoil, read_only tool"
     OTHER = "counterfoil, other tool"
+    NPX = "direct, npx -y"
+    UNPROTECTED = "counterfoil, not pinned or confined"
     DISK = "disk"
 
     @property
@@ -51,6 +53,11 @@ class OneShot:
 
 
 @dataclass(frozen=True)
+class Start:
+    """A warm start of the reference filesystem server, up to the answer to its first call."""
+
+
+@dataclass(frozen=True)
 class Flush:
     """The least that a durable receipt can cost on this disk."""
 
@@ -59,7 +66,7 @@ class Flush:
 class Load:
     name: str
     title: str
-    work: Calls | Listing | OneShot | Flush
+    work: Calls | Listing | OneShot | Start | Flush
     routes: tuple[Route, ...]
 
 
@@ -105,6 +112,12 @@ LIST = Load(
     (Route.DIRECT, Route.NGINX, Route.GATEWAY),
 )
 ONE_SHOT = Load("one-shot", "One-shot `counterfoil call`", OneShot(), (Route.READ_ONLY,))
+START = Load(
+    "start",
+    "Warm start of the filesystem server",
+    Start(),
+    (Route.DIRECT, Route.NPX, Route.UNPROTECTED, Route.GATEWAY),
+)
 FLUSH = Load("flush", "Bare write and `fdatasync`", Flush(), (Route.DISK,))
 
 LOADS = (
@@ -118,4 +131,5 @@ LOADS = (
     STDIO_1,
     LIST,
     ONE_SHOT,
+    START,
 )

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from . import nginx
 from .gateway import Gateway, Upstream
-from .loads import Calls, Flush, Listing, OneShot, Route, Transport, Trial
+from .loads import Calls, Flush, Listing, OneShot, Route, Start, Transport, Trial
 from .processes import LOOPBACK, BenchError, Command, Environment, Server, free_port, output_of, serving
 from .results import Sample
+from .starts import measure_starts
 
 # Time ends a load first; this only bounds it.
 MAX_CALLS = 5_000_000
@@ -54,6 +55,8 @@ def measure(trial: Trial, rig: Rig, folder: Path) -> Sample:
             return _listing(listing, trial.route, rig, folder)
         case OneShot():
             return _one_shot(rig, folder)
+        case Start():
+            return measure_starts(trial.route, rig.counterfoil, folder)
         case Flush():
             return rig.report("flush", [folder])
 

@@ -47,7 +47,7 @@ class Server:
 
 
 def output_of(name: str, command: Command, environment: Environment = None) -> str:
-    with _started(command, environment, subprocess.PIPE, subprocess.PIPE) as process:
+    with started(command, environment, subprocess.PIPE, subprocess.PIPE) as process:
         try:
             output, errors = process.communicate(timeout=COMMAND_SECONDS)
         except subprocess.TimeoutExpired:
@@ -60,7 +60,7 @@ def output_of(name: str, command: Command, environment: Environment = None) -> s
 
 @contextmanager
 def serving(command: Command, port: int, log: Path, environment: Environment = None) -> Iterator[Server]:
-    with log.open("wb") as sink, _started(command, environment, sink.fileno(), sink.fileno()) as process:
+    with log.open("wb") as sink, started(command, environment, sink.fileno(), sink.fileno()) as process:
         server = Server(process, port, log)
         _wait_until_listening(server)
         yield server
@@ -73,14 +73,14 @@ def free_port() -> int:
 
 
 @contextmanager
-def _started(
-    command: Command, environment: Environment, stdout: int, stderr: int
+def started(
+    command: Command, environment: Environment, stdout: int, stderr: int, stdin: int = subprocess.DEVNULL
 ) -> Iterator[subprocess.Popen[bytes]]:
     # In a process group of its own, so that its children end with it.
     with subprocess.Popen(
         command,
         env=environment,
-        stdin=subprocess.DEVNULL,
+        stdin=stdin,
         stdout=stdout,
         stderr=stderr,
         start_new_session=True,

@@ -61,6 +61,13 @@ def _http_to_stdio_rate(results: Results) -> float:
     return results.median(loads.HTTP_STDIO_32, Route.READ_ONLY, "calls_per_s") / nginx
 
 
+def _added_to_start(results: Results) -> float:
+    protected, bare = (
+        results.median(loads.START, route, "p50_us") for route in (Route.GATEWAY, Route.UNPROTECTED)
+    )
+    return (protected - bare) / 1000
+
+
 def _worse_tool(figure: str, divisor: float) -> Formula:
     routes = (Route.READ_ONLY, Route.OTHER)
     return lambda results: max(results.median(loads.HTTP_32, route, figure) for route in routes) / divisor
@@ -88,6 +95,12 @@ TARGETS = (
         lambda results: results.median(loads.LIST, Route.GATEWAY, "p50_us") / 1000,
         Bound("under", 20),
         "ms",
+    ),
+    Target("Added to a warm start by verifying and confining", _added_to_start, Bound("under", 100), "ms"),
+    Target(
+        "Warm start by npx -y over ours",
+        _relative("p50_us", loads.START, Route.NPX, to=Route.GATEWAY),
+        Bound("at least", 2),
     ),
     Target("p99 over p50, 1 caller", _one_caller_tail),
     Target("HTTP to stdio rate over nginx's HTTP to HTTP, 32 callers", _http_to_stdio_rate),
