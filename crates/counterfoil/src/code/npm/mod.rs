@@ -122,10 +122,17 @@ impl Npx {
         write_whole(&folder.join("package.json"), &manifest)?;
         write_whole(&folder.join("package-lock.json"), &lock)?;
         let scripts = format!("--ignore-scripts={}", !source.install_scripts);
-        let npm = self.npm(source, folder)?.args(["ci", "--prefer-offline", "--legacy-peer-deps", &scripts]);
-        // Newer releases of npm want this as well, and older ones ignore it.
-        let npm = npm.envs([("npm_config_dangerously_allow_all_scripts", source.install_scripts.to_string())]);
-        npm.run().map(drop).map_err(|error| match error {
+        let install = |cache: &str| {
+            let npm = self.npm(source, folder)?.args(["ci", cache, "--legacy-peer-deps", &scripts]);
+            // Newer releases of npm want this as well, and older ones ignore it.
+            npm.envs([("npm_config_dangerously_allow_all_scripts", source.install_scripts.to_string())]).run()
+        };
+        let installed = install("--prefer-offline").or_else(|error| match &error {
+            // A cached list of versions may be older than the pin.
+            CodeError::Tool { output, .. } if output.contains("ETARGET") => install("--prefer-online"),
+            _ => Err(error),
+        });
+        installed.map(drop).map_err(|error| match error {
             CodeError::Tool { output, .. } if output.contains("EINTEGRITY") => {
                 CodeError::Changed(vec![format!("an archive of {} or its dependencies", self.command)])
             }
