@@ -33,6 +33,7 @@ pub mod config;
 pub mod edge;
 pub mod files;
 pub mod gateway;
+pub mod init;
 pub mod lock;
 pub mod mcp;
 pub mod oauth;

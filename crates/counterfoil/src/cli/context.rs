@@ -18,7 +18,7 @@ use super::{Exit, Mistake};
 pub struct Context {
     /// The config file [default: counterfoil/counterfoil.toml in the user's config folder]
     #[arg(long, global = true, env = "COUNTERFOIL_CONFIG", value_name = "FILE")]
-    config: Option<OsString>,
+    pub config: Option<OsString>,
     /// Who a local caller acts as [default: local]; in `log`, whose calls to show
     #[arg(long, global = true, value_name = "NAME", value_parser = check_agent_name)]
     pub agent: Option<String>,

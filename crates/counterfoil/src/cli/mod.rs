@@ -3,6 +3,7 @@
 mod call;
 mod context;
 mod diagnostics;
+mod init;
 mod lock;
 mod log;
 mod login;
@@ -34,6 +35,8 @@ const EXIT_STATUSES: &str = "Exit status: 0 done, 1 failed, 2 bad usage or confi
 
 #[derive(Subcommand)]
 enum Command {
+    /// Move your MCP clients' servers behind the gateway
+    Init(init::Options),
     /// Run the gateway, over stdio or HTTP
     Serve(serve::Options),
     /// List the tools that the agent could call
@@ -93,6 +96,7 @@ pub fn main() -> ExitCode {
 
 fn run(context: &Context, command: Command) -> Result<Exit> {
     match command {
+        Command::Init(options) => block_on(init::run(context, options)),
         Command::Serve(options) => block_on(serve::run(context, options)),
         Command::Tools(options) => block_on(call::list(context, options)),
         Command::Call(options) => block_on(call::run(context, options)),
