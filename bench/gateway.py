@@ -34,6 +34,9 @@ class Gateway:
     def issue_token(self) -> str:
         return self._run("token", "issue", "--agent", AGENT, "--tools", "*").strip()
 
+    def lock(self) -> None:
+        self._run("lock")
+
     def stdio_command(self) -> Command:
         return [*self._command, "--agent", AGENT, "serve"]
 

@@ -58,6 +58,14 @@ class Start:
 
 
 @dataclass(frozen=True)
+class FirstList:
+    """From starting `serve` to the answer to its first `tools/list`, with every server pinned."""
+
+    tools: int
+    servers: int
+
+
+@dataclass(frozen=True)
 class Flush:
     """The least that a durable receipt can cost on this disk."""
 
@@ -66,7 +74,7 @@ class Flush:
 class Load:
     name: str
     title: str
-    work: Calls | Listing | OneShot | Start | Flush
+    work: Calls | Listing | OneShot | Start | FirstList | Flush
     routes: tuple[Route, ...]
 
 
@@ -118,6 +126,9 @@ START = Load(
     Start(),
     (Route.DIRECT, Route.NPX, Route.UNPROTECTED, Route.GATEWAY),
 )
+FIRST_LIST = Load(
+    "first-list", "First list of 20 pinned servers", FirstList(tools=400, servers=20), (Route.GATEWAY,)
+)
 FLUSH = Load("flush", "Bare write and `fdatasync`", Flush(), (Route.DISK,))
 
 LOADS = (
@@ -132,4 +143,5 @@ LOADS = (
     LIST,
     ONE_SHOT,
     START,
+    FIRST_LIST,
 )

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from . import nginx
 from .gateway import Gateway, Upstream
-from .loads import Calls, Flush, Listing, OneShot, Route, Start, Transport, Trial
+from .loads import Calls, FirstList, Flush, Listing, OneShot, Route, Start, Transport, Trial
 from .processes import LOOPBACK, BenchError, Command, Environment, Server, free_port, output_of, serving
 from .results import Sample
-from .starts import measure_starts
+from .starts import measure_first_list, measure_starts
 
 # Time ends a load first; this only bounds it.
 MAX_CALLS = 5_000_000
@@ -57,6 +57,11 @@ def measure(trial: Trial, rig: Rig, folder: Path) -> Sample:
             return _one_shot(rig, folder)
         case Start():
             return measure_starts(trial.route, rig.counterfoil, folder)
+        case FirstList(tools, servers):
+            command = rig.tool_server(tools // servers)
+            return measure_first_list(
+                Gateway(rig.counterfoil, folder, {f"load{n}": command for n in range(servers)}), tools
+            )
         case Flush():
             return rig.report("flush", [folder])
 

@@ -1,4 +1,4 @@
-"""Warm starts of the reference filesystem server: from starting a process to the answer to its first call."""
+"""Warm starts: from starting a process to the answer to its first request."""
 
 import json
 import os
@@ -6,9 +6,11 @@ import select
 import statistics
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from .gateway import Gateway
 from .loads import HANDSHAKE, Route
 from .processes import START_SECONDS, STOP_SECONDS, BenchError, Command, Environment, output_of, started
 from .results import Sample
@@ -55,28 +57,42 @@ def measure_starts(route: Route, counterfoil: Path, folder: Path) -> Sample:
         command = [counterfoil, "--config", config, "serve"]
         time.sleep(SETTLING_SECONDS)
 
-    # The first start warms the caches.
-    _, *seconds = [_timed_start(command, environment, file) for _ in range(1 + STARTS)]
-    return {"p50_us": statistics.median(seconds) * 1e6}
+    call = {"name": "read_text_file", "arguments": {"path": str(file)}}
+    return _median_start(command, environment, "tools/call", call, lambda answer: TEXT in answer)
 
 
-def _timed_start(command: Command, environment: Environment, file: Path) -> float:
+def measure_first_list(gateway: Gateway, tools: int) -> Sample:
+    def is_whole(answer: str) -> bool:
+        return len(json.loads(answer)["result"]["tools"]) == tools
+
+    gateway.lock()
+    return _median_start(gateway.stdio_command(), gateway.environment, "tools/list", {}, is_whole)
+
+
+def _median_start(
+    command: Command, environment: Environment, method: str, params: object, is_right: Callable[[str], bool]
+) -> Sample:
     hello = {
         "protocolVersion": HANDSHAKE,
         "capabilities": {},
         "clientInfo": {"name": "bench", "version": "0"},
     }
-    call = {"name": "read_text_file", "arguments": {"path": str(file)}}
-    began = time.perf_counter()
-    with started(command, environment, subprocess.PIPE, subprocess.DEVNULL, subprocess.PIPE) as process:
-        _exchange(process, id=1, method="initialize", params=hello)
-        _exchange(process, method="notifications/initialized")
-        answer = _exchange(process, id=2, method="tools/call", params=call)
-        seconds = time.perf_counter() - began
-        process.communicate(timeout=STOP_SECONDS)
-    if TEXT not in answer:
-        raise BenchError(f"the filesystem server did not read the file: {answer}")
-    return seconds
+
+    def timed_start() -> float:
+        began = time.perf_counter()
+        with started(command, environment, subprocess.PIPE, subprocess.DEVNULL, subprocess.PIPE) as process:
+            _exchange(process, id=1, method="initialize", params=hello)
+            _exchange(process, method="notifications/initialized")
+            answer = _exchange(process, id=2, method=method, params=params)
+            seconds = time.perf_counter() - began
+            process.communicate(timeout=STOP_SECONDS)
+        if not is_right(answer):
+            raise BenchError(f"the answer to {method} is wrong: {answer[:300]}")
+        return seconds
+
+    # The first start warms the caches.
+    _, *seconds = [timed_start() for _ in range(1 + STARTS)]
+    return {"p50_us": statistics.median(seconds) * 1e6}
 
 
 def _exchange(process: subprocess.Popen[bytes], **message: Any) -> str:

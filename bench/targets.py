@@ -96,6 +96,12 @@ TARGETS = (
         Bound("under", 20),
         "ms",
     ),
+    Target(
+        "First list of 20 pinned servers",
+        lambda results: results.median(loads.FIRST_LIST, Route.GATEWAY, "p50_us") / 1000,
+        Bound("under", 50),
+        "ms",
+    ),
     Target("Added to a warm start by verifying and confining", _added_to_start, Bound("under", 100), "ms"),
     Target(
         "Warm start by npx -y over ours",

@@ -1,6 +1,7 @@
 """Definitions are held to counterfoil.lock. Code is in test_installs.py."""
 
 import json
+import shlex
 import tomllib
 
 import pytest
@@ -175,3 +176,38 @@ def test_a_failed_update_leaves_the_pin(gateway, server):
 
     assert "no good" in gateway.run("lock", "--update", status=FAILED).stderr
     assert lock_file(gateway).read_text() == pinned
+
+
+def test_a_tool_that_is_restored_is_listed_again(gateway, server):
+    redefine(server, add("Something else."))
+    gateway.call("one__add", {}, status=REFUSED)
+    redefine(server, add())
+
+    assert "one__add" in gateway.connect().tools()
+    assert gateway.records("lock")[0]["state"] == "unchanged"
+
+
+def test_a_client_that_has_been_served_is_not_offered_a_new_tool_unnoticed(gateway):
+    gateway.add_scripted(script=Script(tools=["echo", "grow"]))
+    gateway.call("one__echo", {})
+    able = {"elicitation": {}}
+    gateway.connect(capabilities=able).call("one__echo")
+
+    seen_with = tomllib.loads(lock_file(gateway).read_text())["servers"]["one"]["seen_with"]
+    assert [json.loads(kind["capabilities"]) for kind in seen_with] == [{}, able]
+    client = gateway.connect(capabilities=able)
+    client.call("one__grow", kind="tools")
+    assert "held" in client.call("one__fresh").complaint
+
+
+def test_a_script_that_is_mended_before_it_has_ever_started_is_no_change(gateway):
+    server = gateway.add_scripted()
+    script = server.folder / "start.sh"
+    script.write_text("exit 1\n")
+    gateway.set_server("one", command="sh", args=[script], sandbox=False)
+    client = gateway.connect()
+    assert client.call("one__echo").failed
+
+    script.write_text(f"exec {shlex.join(server.command)}\n")
+
+    assert client.call("one__echo", text="mended").text == "mended"

@@ -9,7 +9,10 @@ import pytest
 from support.gateway import FAILED
 from support.installed import TESTS
 
-HOSTS = {"this host": {}, "no namespaces, first ABI": {"COUNTERFOIL_NAMESPACES": "off", "COUNTERFOIL_LANDLOCK_ABI": "1"}}
+HOSTS = {
+    "this host": {},
+    "no namespaces, first ABI": {"COUNTERFOIL_NAMESPACES": "off", "COUNTERFOIL_LANDLOCK_ABI": "1"},
+}
 
 
 def trying(gateway, code, **sandbox):

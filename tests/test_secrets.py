@@ -77,3 +77,25 @@ def test_a_secret_that_cannot_be_read_stops_only_its_server(gateway, source, cau
 
     assert cause in gateway.call("one__echo", {}, status=FAILED).stderr and server.starts() == 0
     gateway.call("other__echo", {})
+
+
+def test_settings_and_plain_words_are_left_in_results(gateway):
+    env = {"PGPASSWORD": "postgres", "PRIMARY_KEY": "customer_id", "DB": "postgres://postgres:postgres@db/postgres"}
+    gateway.add_scripted(env=env)
+    client = gateway.connect()
+
+    assert client.call("one__echo", text="postgres has customer_id").text == "postgres has customer_id"
+    seen = environment(client, "one")
+    assert (seen["PGPASSWORD"], seen["DB"]) == ("[secret]", "postgres://postgres:[secret]@db/postgres")
+
+
+def test_a_failing_command_is_run_again_only_for_a_call(gateway):
+    command = ["sh", "-c", "echo ran >> runs; echo k3y-12345; echo bad k3y-12345 >&2; exit 1"]
+    gateway.add_scripted(env={"API_KEY": {"command": command}})
+    gateway.add_scripted("other")
+    client = gateway.connect()
+
+    assert "bad [secret]" in client.call("one__echo").complaint
+    runs = (gateway.folder / "runs").read_text()
+    client.call("other__steps", total=5, pause=0.1)
+    assert (gateway.folder / "runs").read_text() == runs

@@ -71,7 +71,9 @@ class User:
         """Starts an entry as a desktop client would: from the root folder, and with next to no environment."""
         env = {"HOME": str(self.home), "PATH": "/usr/bin:/bin", **entry.get("env", {}), **variables}
         command = [entry["command"], *entry["args"]]
-        self._processes.append(subprocess.Popen(command, env=env, cwd="/", stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        self._processes.append(
+            subprocess.Popen(command, env=env, cwd="/", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        )
         return StdioClient(self._processes[-1], LEGACY).open()
 
     def snapshot(self) -> dict[Path, bytes]:

@@ -41,12 +41,12 @@ pub struct Config {
     pub path: Option<PathBuf>,
     /// Refuses to add to the lock.
     pub is_locked: bool,
-    /// The values of the variables that it uses, as far as they look like secrets.
+    /// The variables that it uses, as far as they look like secrets.
     pub secrets: Secrets,
 }
 
 #[derive(Default)]
-pub struct Secrets(pub Vec<String>);
+pub struct Secrets(pub Vec<(String, String)>);
 
 impl fmt::Debug for Secrets {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
@@ -97,7 +97,7 @@ impl Config {
         let secrets = RefCell::<Secrets>::default();
         let noting = |name: &str| {
             let value = variables(name)?;
-            secrets.borrow_mut().0.extend(looks_secret(name, &value).then(|| value.clone()));
+            secrets.borrow_mut().0.extend(looks_secret(name, &value).then(|| (name.into(), value.clone())));
             Some(value)
         };
         let parse = || {

@@ -16,6 +16,7 @@ pub struct Remote {
 }
 
 /// A remote server's settings, with their secrets in.
+#[derive(Clone, PartialEq)]
 pub struct Address {
     pub url: Url,
     pub headers: HeaderMap,
@@ -25,13 +26,13 @@ impl Remote {
     pub async fn address(&self, folder: &Path, masks: &Masks) -> Result<Address, String> {
         let mut headers = HeaderMap::new();
         for (name, setting) in &self.headers {
-            let value = setting.fetch(folder, masks).await?.trim().parse::<HeaderValue>();
+            let value = setting.fetch(name.as_str(), folder, masks).await?.trim().parse::<HeaderValue>();
             let mut value =
                 value.map_err(|_| format!("its header `{name}` holds a character that HTTP does not allow"))?;
             value.set_sensitive(true);
             headers.append(name, value);
         }
-        Ok(Address { url: parse_url(&self.url.fetch(folder, masks).await?)?, headers })
+        Ok(Address { url: parse_url(&self.url.fetch("", folder, masks).await?)?, headers })
     }
 
     /// What the lock knows it by. The rest of a URL may hold a key.

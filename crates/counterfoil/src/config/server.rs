@@ -17,7 +17,7 @@ use super::problem::Problem;
 use super::remote::{Remote, parse_url};
 use super::sandbox::SandboxSetting;
 use crate::oauth;
-use crate::secrets::Setting;
+use crate::secrets::{Setting, Source};
 
 /// What a process needs to find programs and speak the user's language. No secret is among them.
 const INHERITED: &[&str] = &[
@@ -101,11 +101,17 @@ impl Upstream {
         self.local()?.launch.sandbox.as_ref()
     }
 
-    /// Every string that could hold a secret, with its name if it has one.
+    pub fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.settings().into_iter().filter_map(|(_, setting)| setting.source())
+    }
+
+    /// Every string that could hold a secret, with its name or the flag before it.
     pub fn settings(&self) -> Vec<(&str, &Setting)> {
         match &self.transport {
             Transport::Stdio(local) => {
-                let args = local.args.iter().map(|(_, setting)| ("", setting));
+                let flags =
+                    local.args.iter().map(|(_, arg)| arg.plain().filter(|arg| is_flag(arg)).unwrap_or_default());
+                let args = [""].into_iter().chain(flags).zip(local.args.iter().map(|(_, setting)| setting));
                 local.env.iter().map(|(name, setting)| (name.as_str(), setting)).chain(args).collect()
             }
             Transport::Http(remote) => remote
@@ -196,6 +202,10 @@ impl ServerTable {
         };
         Local { launch, env, args, install_scripts: self.install_scripts }
     }
+}
+
+fn is_flag(argument: &str) -> bool {
+    argument.starts_with('-') && !argument.contains('=')
 }
 
 fn header((name, value): (String, Spanned<Setting>)) -> Result<(HeaderName, Setting), Problem> {

@@ -8,7 +8,7 @@ use counterfoil_core::rules::{Globs, Rules};
 use parking_lot::Mutex;
 
 use crate::config::{Config, Naming, ServerConfig, Transport};
-use crate::secrets::{Setting, Source, looks_secret};
+use crate::secrets::{Setting, Source};
 use crate::state::State;
 use crate::target::{Host, Server, context};
 
@@ -63,21 +63,20 @@ impl Setup {
 /// Masks every secret that can be known without running anything, and hides the files that hold any.
 /// Both only grow, as a server that is still running may know an earlier config's.
 fn guard_secrets(config: &Config, host: &Host) {
-    config.secrets.0.iter().for_each(|secret| host.masks.add(secret));
+    config.secrets.0.iter().for_each(|(name, secret)| host.masks.add(name, secret));
     let ours = [config.path.clone(), host.lock.path(), Some(host.state.folder().into())];
     // Another gateway of this user's may be using these.
     let usual = [Config::default_path(), State::usual_folder()].map(|path| path.filter(|path| path.exists()));
     let mut hidden: Vec<_> = ours.into_iter().chain(usual).flatten().collect();
     for upstream in config.servers.iter().map(|server| &server.upstream) {
         if let Transport::Http(remote) = &upstream.transport {
-            remote.oauth.client_secret.iter().for_each(|secret| host.masks.add(secret));
+            remote.oauth.client_secret.iter().for_each(|secret| host.masks.add("client_secret", secret));
         }
         for (name, setting) in upstream.settings() {
             match setting {
-                Setting::Plain(value) if looks_secret(name, value) => host.masks.add(value),
-                Setting::Plain(value) => host.masks.add_from_url(value),
+                Setting::Plain(value) => host.masks.add_guesses(name, value),
                 Setting::Secret { source, .. } => {
-                    source.peek(&upstream.folder).iter().for_each(|it| host.masks.add(it))
+                    source.peek(&upstream.folder).iter().for_each(|it| host.masks.add(name, it))
                 }
             }
             if let Some(Source::File(path)) = setting.source() {

@@ -36,8 +36,9 @@ pub fn mentions_time_zone(definition: &Json) -> bool {
 /// The text before, between and after the names of time zones.
 fn between_zones(text: &str) -> Vec<&str> {
     #[expect(clippy::expect_used, reason = "a constant pattern, which the tests compile")]
-    static CANDIDATE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?-u)\b(?:[A-Z][A-Za-z]+(?:/[A-Z][\w+-]*)+|UTC|GMT)").expect("a valid pattern"));
+    static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)\b(?:[A-Z][A-Za-z]+(?:/[A-Z][\w+-]*)+|[A-Z]{3}(?:\d[A-Z]{3})?\b)").expect("a valid pattern")
+    });
     let zones = CANDIDATE.find_iter(text).filter(|found| jiff::tz::db().get(found.as_str()).is_ok());
     let (mut parts, mut start) = (Vec::new(), 0);
     for zone in zones {
@@ -58,6 +59,7 @@ mod tests {
             |one: &'static str, other: &'static str| is_same(&Json::parse(one).unwrap(), &Json::parse(other).unwrap());
         assert!(same(r#"{"a":[1.0,"é"],"b":null}"#, r#"{ "b":null, "a":[1,"\u00e9"] }"#));
         assert!(same(r#""Use 'UTC', or 'Europe/London'""#, r#""Use 'America/New_York', or 'Europe/London'""#));
+        assert!(same(r#""Use 'UTC'""#, r#""Use 'CET'""#) && !same(r#""Use 'UTC'""#, r#""Use 'SSH'""#));
         assert!(!same(r#""Use 'UTC'""#, r#""Use 'Send/Your_Keys'""#));
         assert!(!same("[1,2]", "[2,1]") && !same("9007199254740992", "9007199254740993") && !same("null", "false"));
         assert!(!same(r#"{"a":"x"}"#, r#"{"a":"y","a":"x"}"#) && !same(r#""a""#, r#""a\u200b""#));

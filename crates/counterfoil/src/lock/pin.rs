@@ -18,8 +18,9 @@ pub struct Pin {
     pub capabilities: Text,
     /// Where it ran, if its definitions name a time zone.
     pub time_zone: Option<String>,
-    /// The one kind of client that it has been seen with, if it was pinned on first use.
-    pub only_seen_with: Option<ClientKind>,
+    /// The kinds of client that it has been seen with, if it was pinned on first use and not surveyed since.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub seen_with: Vec<ClientKind>,
     pub code: Option<CodePin>,
     /// What it offers any client.
     pub offer: Offer,
@@ -83,6 +84,20 @@ impl Pin {
         }
     }
 
+    /// Accepts the items in this offer whose names are new to it.
+    pub fn add_new_names(&mut self, offer: &Offer) {
+        let mut fresh = offer.clone();
+        for (part, known) in fresh.parts_mut().into_iter().zip(self.offer.parts()) {
+            part.retain(|text| known.iter().all(|other| other.name() != text.name()));
+        }
+        self.add_variants(&fresh);
+    }
+
+    /// Whether this is the first that a pin made on first use has seen of such a client.
+    pub fn is_new_to(&self, client: &ClientKind) -> bool {
+        !self.seen_with.is_empty() && !self.seen_with.contains(client)
+    }
+
     /// Whether it accepts all of this offer.
     pub fn covers(&self, offer: &Offer) -> bool {
         let mut widened = self.clone();
@@ -100,6 +115,10 @@ impl Offer {
         list.pick([&self.tools[..], &self.prompts, &[], &[]])
     }
 
+    pub fn has_name_of(&self, list: List, item: &Text) -> bool {
+        self.list(list).iter().any(|text| text.name() == item.name())
+    }
+
     pub fn parts(&self) -> [&Vec<Text>; 3] {
         [&self.instructions, &self.tools, &self.prompts]
     }
@@ -112,6 +131,10 @@ impl Offer {
 impl ClientKind {
     pub fn of(dialect: &Dialect) -> Self {
         Self { protocol: dialect.version.as_str().into(), capabilities: Text(dialect.capabilities.clone()) }
+    }
+
+    pub fn can_do_no_more_than(&self, other: &Dialect) -> bool {
+        self.capabilities.0.as_object().unwrap_or_default().iter().all(|(name, _)| other.declares(&name))
     }
 
     pub fn dialect(&self) -> Dialect {

@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::{ClientKind, Offer};
 
 const MAX_BLOCKED_HOSTS: usize = 50;
+/// What a server has stopped doing is forgotten. What it still does is seen again.
+const MAX_AGE: Duration = Duration::from_hours(24);
 
 /// One server's. Nothing here grants anything, so a write that fails or is lost is no fault.
 pub struct Sightings {
@@ -47,7 +50,12 @@ impl Sightings {
     }
 
     fn read<T: DeserializeOwned + Default>(&self, name: &str) -> T {
-        fs::read(self.folder.join(name)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
+        let read = || {
+            let path = self.folder.join(name);
+            let age = path.metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default();
+            serde_json::from_slice(&fs::read(path).ok().filter(|_| age < MAX_AGE)?).ok()
+        };
+        read().unwrap_or_default()
     }
 
     fn edit<T: Serialize + DeserializeOwned + Default + Clone + PartialEq>(

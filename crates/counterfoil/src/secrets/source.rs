@@ -40,18 +40,18 @@ impl Setting {
         if let Self::Secret { source, .. } = self { Some(source) } else { None }
     }
 
-    /// `folder` is the config's.
-    pub async fn fetch(&self, folder: &Path, masks: &Masks) -> Result<String, String> {
+    /// `name` is its variable's or header's, and `folder` is the config's.
+    pub async fn fetch(&self, name: &str, folder: &Path, masks: &Masks) -> Result<String, String> {
         let (prefix, source) = match self {
             Self::Plain(text) => return Ok(text.clone()),
             Self::Secret { prefix, source } => (prefix, source),
         };
         let secret = match source {
-            Source::Command(words) => run(words, folder).await,
+            Source::Command(words) => run(words, folder, masks).await,
             _ => source.peek(folder),
         };
         let secret = secret.map_err(|cause| format!("its secret from {source} cannot be read: {cause}"))?;
-        masks.add(&secret);
+        masks.add(name, &secret);
         Ok(format!("{prefix}{secret}"))
     }
 }
@@ -67,7 +67,7 @@ impl Source {
     }
 }
 
-async fn run(words: &[String], folder: &Path) -> Result<String, String> {
+async fn run(words: &[String], folder: &Path, masks: &Masks) -> Result<String, String> {
     let (program, args) = words.split_first().ok_or("the command is empty")?;
     let mut command = tokio::process::Command::new(program);
     // Our own standard streams may be a client's connection.
@@ -75,7 +75,9 @@ async fn run(words: &[String], folder: &Path) -> Result<String, String> {
     let output = tokio::time::timeout(COMMAND_TIMEOUT, command.output()).await.or(Err("it took too long"))?;
     let output = output.map_err(|error| error.to_string())?;
     if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
+        // It may have failed after printing the secret.
+        masks.add("", String::from_utf8_lossy(&output.stdout).trim());
+        let said = masks.text(&String::from_utf8_lossy(&output.stderr)).into_owned();
         return Err(format!("{}: {}", output.status, counterfoil_core::text::clip(said.trim(), 300)));
     }
     filled(&files::decode(&output.stdout).map_err(|error| error.to_string())?)

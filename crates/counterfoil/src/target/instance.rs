@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use counterfoil_core::json::Object;
-use tokio::time::{timeout, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::DropGuard;
 
 use super::connection::Connection;
@@ -151,7 +151,9 @@ impl Instance {
     async fn live_list(&self, list: List, connection: &Connection) -> Result<(), Failure> {
         let mut listing = self.supervisor.lists.get(list).subscribe();
         let fetched = async {
-            while !listing.borrow().is_true_of(connection) {
+            // A server may announce a change with every list, and a list asked for since we began is new enough.
+            let began = Instant::now();
+            while !listing.borrow().is_true_of(connection) && !listing.borrow().is_since(began, connection) {
                 self.supervisor.want(list);
                 let ended = listing.wait_for(|it| !it.is_fetching() || it.failed_life == Some(connection.life)).await;
                 if let Some(failed) = ended.ok().filter(|it| it.is_fetching() && !it.is_true_of(connection)) {

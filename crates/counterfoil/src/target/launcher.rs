@@ -46,10 +46,10 @@ impl Server {
         }
         let (folder, masks) = (&self.config.folder, &self.host.masks);
         for (name, secret) in local.env.iter().filter(|(_, setting)| setting.plain().is_none()) {
-            env.insert(name.into(), secret.fetch(folder, masks).await.map_err(Failure::NotSent)?.into());
+            env.insert(name.into(), secret.fetch(name, folder, masks).await.map_err(Failure::NotSent)?.into());
         }
         for (stand_in, secret) in local.args.iter().filter(|(_, setting)| setting.plain().is_none()) {
-            let secret = secret.fetch(folder, masks).await.map_err(Failure::NotSent)?;
+            let secret = secret.fetch("", folder, masks).await.map_err(Failure::NotSent)?;
             launch.args.iter_mut().filter(|arg| *arg == stand_in).for_each(|arg| *arg = secret.as_str().into());
         }
         launch.env = env.into_iter().collect();

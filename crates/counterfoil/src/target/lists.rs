@@ -75,6 +75,10 @@ impl Listing {
         self.life == Some(connection.life) && !self.is_noticed && self.fetch.is_none_or(|fetch| !fetch.is_announced)
     }
 
+    pub fn is_since(&self, moment: Instant, connection: &Connection) -> bool {
+        self.life == Some(connection.life) && self.fetched >= Some(moment)
+    }
+
     pub fn is_fetching(&self) -> bool {
         self.fetch.is_some()
     }

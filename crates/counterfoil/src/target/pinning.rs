@@ -13,6 +13,9 @@ use crate::config::Transport;
 use crate::lock::{Change, ClientKind, Held, Offer, Pin, Text, mentions_time_zone};
 use crate::mcp::{Dialect, List, Version};
 
+/// Past this many, a pin that was made on first use stops making allowances for new kinds of client.
+const MAX_CLIENT_KINDS: usize = 8;
+
 /// Whether changes to a server that is pinned already are accepted.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Update {
@@ -57,8 +60,17 @@ impl Server {
             None if self.host.lock.is_frozen => Err(Failure::Refused(
                 "it is not in the lock, and --locked forbids adding it; run `counterfoil lock`".into(),
             )),
-            None => Ok((None, self.first_code.get_or_try_init(|| self.pin_code()).await?.clone())),
+            None => Ok((None, self.first_code().await?)),
         }
+    }
+
+    /// Kept between attempts to start it, as finding it may take an install.
+    async fn first_code(&self) -> Result<Option<CodePin>, Failure> {
+        let mut code = self.first_code.lock().await;
+        if code.is_none() {
+            *code = self.pin_code().await?;
+        }
+        Ok(code.clone())
     }
 
     /// Pins what this connection offers. No second process is started, so nothing is slower or run twice.
@@ -67,9 +79,8 @@ impl Server {
         connection: &Arc<Connection>,
         code: Option<CodePin>,
     ) -> Result<Arc<Pin>, Failure> {
-        let only_seen_with = Some(ClientKind::of(connection.dialect()));
-        let pin =
-            self.save(Pin { only_seen_with, ..self.observe(connection, code.clone()).await? }, Update::No).await?;
+        let seen_with = vec![ClientKind::of(connection.dialect())];
+        let pin = self.save(Pin { seen_with, ..self.observe(connection, code.clone()).await? }, None).await?;
         if pin.code != code {
             return Err(Failure::NotSent("another process has just pinned other code for it".into()));
         }
@@ -86,7 +97,7 @@ impl Server {
         };
         let mut new = self.survey(code.as_ref()).await?;
         let Some(mut old) = old else {
-            return Ok(Locked { pin: self.save(new, Update::No).await?, is_new: true, changes: Vec::new() });
+            return Ok(Locked { pin: self.save(new, None).await?, is_new: true, changes: Vec::new() });
         };
         if let Some(widened) = self.widen(&old, Some(&new)).await? {
             old = widened;
@@ -106,25 +117,42 @@ impl Server {
         if update == Update::No {
             return Ok(Locked { pin: old, is_new: false, changes });
         }
-        let pin = self.save(new, Update::Yes).await?;
+        let pin = self.save(new, Some(&old)).await?;
         self.sightings.edit_held(|held| *held = Held::default());
         Ok(Locked { pin, is_new: false, changes })
     }
 
     /// A pin made on first use knows one kind of client. If the server still offers that kind just
-    /// what is pinned, then what it offers other kinds is no change, and is added.
+    /// what is pinned, then the further items that it offers other kinds are no change, and are added.
     pub(super) async fn widen(self: &Arc<Self>, pin: &Pin, survey: Option<&Pin>) -> Result<Option<Arc<Pin>>, Failure> {
-        let Some(first) = pin.only_seen_with.as_ref().filter(|_| !self.host.lock.is_frozen) else { return Ok(None) };
+        let Some(first) = pin.seen_with.first().filter(|_| !self.host.lock.is_frozen) else { return Ok(None) };
         if !pin.covers(&self.probe(first.dialect(), pin.code.as_ref()).await?.offer) {
             return Ok(None);
         }
-        let mut widened = match survey {
+        let survey = match survey {
             Some(survey) if survey.code == pin.code => survey.clone(),
             Some(_) => return Ok(None),
             None => self.survey(pin.code.as_ref()).await?,
         };
-        [&pin.offer, &pin.variants].into_iter().for_each(|offer| widened.add_variants(offer));
-        self.save(widened, Update::Yes).await.map(Some)
+        let mut known = Pin { seen_with: Vec::new(), ..pin.clone() };
+        [&survey.offer, &survey.variants].into_iter().for_each(|offer| known.add_new_names(offer));
+        if known.variants != pin.variants {
+            tracing::warn!("{}: added to the lock what it offers only to some clients", self.config.name);
+        }
+        // The plainest client's offer is what any client is shown before the server starts.
+        let mut widened =
+            if known.covers(&survey.offer) { Pin { variants: Offer::default(), ..survey } } else { known.clone() };
+        [&known.offer, &known.variants].into_iter().for_each(|offer| widened.add_variants(offer));
+        self.save(widened, Some(pin)).await.map(Some)
+    }
+
+    /// From now on, anything new that this kind of client is offered is a change.
+    pub(super) async fn note_seen_with(&self, pin: &Pin, client: ClientKind) -> Result<Arc<Pin>, Failure> {
+        let mut seen_with = [&pin.seen_with[..], &[client]].concat();
+        if seen_with.len() > MAX_CLIENT_KINDS {
+            seen_with.clear();
+        }
+        self.save(Pin { seen_with, ..pin.clone() }, Some(pin)).await
     }
 
     /// What it offers the plainest client and the ablest. One at a time, as it may not bear a twin.
@@ -160,7 +188,7 @@ impl Server {
             protocol: hello.version.clone(),
             capabilities: Text(hello.capabilities.to_json()),
             time_zone: tools.iter().any(|tool| mentions_time_zone(&tool.0)).then(|| self.time_zone()).flatten(),
-            only_seen_with: None,
+            seen_with: Vec::new(),
             // Prompts that cannot be listed cost only themselves: they are held when they appear.
             offer: Offer { instructions, tools, prompts: definitions(List::Prompts).await.unwrap_or_default() },
             variants: Offer::default(),
@@ -175,14 +203,14 @@ impl Server {
         Some(chosen.map_or_else(system, |(_, zone)| zone.to_string_lossy().into()))
     }
 
-    /// Returns the pin that is then in the lock, which without an update may be another process's.
-    async fn save(&self, pin: Pin, update: Update) -> Result<Arc<Pin>, Failure> {
+    /// Returns the pin that is then in the lock, which is another process's if that was quicker.
+    async fn save(&self, pin: Pin, replaced: Option<&Pin>) -> Result<Arc<Pin>, Failure> {
         let (host, name) = (self.host.clone(), self.config.name.clone());
         // An entry for code that the config no longer names makes way.
-        let outdated = host.lock.get(&name).filter(|old| !self.is_pinned_by(old));
+        let outdated = replaced.cloned().map(Arc::new).or(host.lock.get(&name).filter(|old| !self.is_pinned_by(old)));
         let write = move || {
             host.lock.edit(|pins| {
-                if update == Update::Yes || pins.get(&name).is_none_or(|old| Some(old) == outdated.as_ref()) {
+                if pins.get(&name).is_none_or(|old| Some(old) == outdated.as_ref()) {
                     pins.insert(name, pin.into());
                 }
             })

@@ -10,7 +10,7 @@ use super::lists::Fetched;
 use super::supervisor::Supervisor;
 use super::{Hello, Item, Server};
 use crate::lock::{ClientKind, Pin, Text, is_same};
-use crate::mcp::List;
+use crate::mcp::{Dialect, List};
 
 impl Connection {
     /// The lock's newest word on the code that this connection runs.
@@ -25,10 +25,12 @@ impl Connection {
             return Fetched { items, problems, held: Vec::new(), pin: None };
         };
         let (mut accepted, mut held) = split(&pin, list, &items);
-        let instructions = self.unpinned_instructions(&pin);
-        let is_other_client = pin.only_seen_with.as_ref().is_some_and(|first| *first != client);
-        if (!held.is_empty() || instructions.is_some()) && is_other_client && self.may_widen_pin() {
-            pin = Box::pin(server.widen(&pin, None)).await.ok().flatten().unwrap_or(pin);
+        if list == List::Tools && pin.is_new_to(&client) && !server.host.lock.is_frozen && self.may_widen_pin() {
+            let has_more = !held.is_empty() || self.unpinned_instructions(&pin).is_some();
+            pin = match has_more {
+                true => Box::pin(server.widen(&pin, None)).await.ok().flatten().unwrap_or(pin),
+                false => server.note_seen_with(&pin, client.clone()).await.unwrap_or(pin),
+            };
             (accepted, held) = split(&pin, list, &items);
         }
         server.sightings.edit_held(|sighted| {
@@ -94,21 +96,21 @@ impl Supervisor {
         if !list.is_pinned() {
             return (!Hello::pinned(&pin).may_have(list)).then(Fetched::default);
         }
-        if !is_the_same_for(&pin, list, &self.dialect, &self.server) {
+        // Only the server can say whether an item that was held is as it is pinned again.
+        let held = self.server.sightings.held().offer;
+        let is_in_doubt = held.list(list).iter().any(|text| pin.offer.has_name_of(list, text));
+        if is_in_doubt || !is_the_same_for(&pin, list, &self.dialect, &self.server) {
             return None;
         }
-        let held = self.server.sightings.held().offer;
-        let is_held = |item: &Item| held.list(list).iter().any(|text| text.name().as_ref() == Some(&item.name));
         let items = pin.offer.list(list).iter().filter_map(|text| Item::check(list, &text.0, false, &mut Vec::new()));
-        let items = items.filter(|item| !is_held(item)).map(Arc::new).collect();
-        Some(Fetched { items, pin: Some(pin), ..Fetched::default() })
+        Some(Fetched { items: items.map(Arc::new).collect(), pin: Some(pin.clone()), ..Fetched::default() })
     }
 }
 
 /// A server that lists other tools for abler clients, or names its time zone, has to be asked.
-fn is_the_same_for(pin: &Pin, list: List, dialect: &crate::mcp::Dialect, server: &Server) -> bool {
-    let is_listed = |variant: &Text| pin.offer.list(list).iter().any(|text| text.name() == variant.name());
+fn is_the_same_for(pin: &Pin, list: List, dialect: &Dialect, server: &Server) -> bool {
     let is_plainest = dialect.capabilities == Json::EMPTY_OBJECT;
-    (is_plainest || pin.variants.list(list).iter().all(is_listed))
+    (is_plainest || pin.variants.list(list).iter().all(|variant| pin.offer.has_name_of(list, variant)))
+        && pin.seen_with.first().is_none_or(|first| first.can_do_no_more_than(dialect))
         && (pin.time_zone.is_none() || pin.time_zone == server.time_zone())
 }

@@ -9,12 +9,11 @@ use counterfoil_core::names;
 use counterfoil_sandbox::{Enforced, Sandbox, Unenforceable};
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::sync::OnceCell;
 
 use super::wire::Endpoint;
 use super::{Audience, Failure, Host, Instance};
 use crate::code::CodePin;
-use crate::config::{Limits, Remote, Upstream};
+use crate::config::{Address, Limits, Remote, Upstream};
 use crate::lock::Sightings;
 use crate::mcp::Dialect;
 
@@ -27,9 +26,9 @@ pub struct Server {
     /// Its own part of the state folder.
     pub(super) folder: PathBuf,
     /// Its code as it was found on first use, until that is in the lock.
-    pub(super) first_code: OnceCell<Option<CodePin>>,
+    pub(super) first_code: tokio::sync::Mutex<Option<CodePin>>,
     instances: Mutex<Vec<Weak<Instance>>>,
-    endpoint: OnceCell<Arc<Endpoint>>,
+    endpoint: Mutex<Option<(Address, Arc<Endpoint>)>>,
     enforced: OnceLock<Option<Result<Enforced, Unenforceable>>>,
 }
 
@@ -42,9 +41,9 @@ impl Server {
         Arc::new(Self {
             sightings: Sightings { folder: folder.clone() },
             notes: Mutex::default(),
-            first_code: OnceCell::new(),
+            first_code: Default::default(),
             instances: Mutex::default(),
-            endpoint: OnceCell::new(),
+            endpoint: Mutex::default(),
             enforced: OnceLock::new(),
             config,
             host,
@@ -107,12 +106,14 @@ impl Server {
         }
     }
 
-    /// Instances share one pool of connections and one sign-in.
+    /// Instances share one pool of connections and one sign-in, until a secret changes.
     pub(super) async fn endpoint(&self, remote: &Remote) -> Result<Arc<Endpoint>, Failure> {
-        let open = async || {
-            let address = remote.address(&self.config.folder, &self.host.masks).await.map_err(Failure::NotSent)?;
-            Endpoint::new(&self.config.name, address, remote.oauth.clone(), &self.host).map(Arc::new)
-        };
-        self.endpoint.get_or_try_init(open).await.cloned()
+        let address = remote.address(&self.config.folder, &self.host.masks).await.map_err(Failure::NotSent)?;
+        let mut known = self.endpoint.lock();
+        if let Some((_, endpoint)) = known.as_ref().filter(|(known, _)| *known == address) {
+            return Ok(endpoint.clone());
+        }
+        let endpoint = Arc::new(Endpoint::new(&self.config.name, address.clone(), remote.oauth.clone(), &self.host)?);
+        Ok(known.insert((address, endpoint)).1.clone())
     }
 }

@@ -14,6 +14,7 @@ use super::subscriptions::Subscribers;
 use super::wire::StderrTail;
 use super::{Audience, Failure, Hello, Server};
 use crate::mcp::{Dialect, List};
+use crate::secrets::Source;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const MAX_BACKOFF: Duration = Duration::from_mins(1);
@@ -132,6 +133,7 @@ impl Supervisor {
         let (name, mut backoff) = (&self.server.config.name, FIRST_BACKOFF);
         while !self.stop.is_cancelled() {
             let began = Instant::now();
+            let mut waits_for_a_call = false;
             match self.run_once().await {
                 _ if self.stop.is_cancelled() => break,
                 Ok((ending, _)) if ending == RETIRED => {
@@ -151,11 +153,14 @@ impl Supervisor {
                     if self.health.borrow().failure().is_none() {
                         tracing::warn!("{name} did not start: {failure}");
                     }
+                    // Trying again unasked would be of no use, or would have a password manager ask its user.
+                    let runs_a_command = self.server.config.sources().any(|it| matches!(it, Source::Command(_)));
+                    waits_for_a_call = runs_a_command || matches!(failure, Failure::Refused(_));
                     self.health.send_replace(Health::Failed(failure));
                     self.lists.note_failed_start();
                 }
             }
-            self.pause(next(&mut backoff)).await;
+            self.pause(next(&mut backoff), waits_for_a_call).await;
         }
         self.health.send_replace(Health::Failed(Failure::NotSent("it has been stopped".into())));
     }
@@ -173,7 +178,13 @@ impl Supervisor {
             self.welcome(&connection);
             Ok(connection.closed().await)
         };
-        self.live(code.as_ref(), serve).await
+        match self.live(code.as_ref(), serve).await {
+            // Nothing is pinned yet, so code that has been mended since the last attempt is no change.
+            Err(Failure::Refused(_)) if pin.is_none() && self.server.first_code.lock().await.take().is_some() => {
+                Box::pin(self.run_once()).await
+            }
+            outcome => outcome,
+        }
     }
 
     fn welcome(self: &Arc<Self>, connection: &Arc<Connection>) {
@@ -188,10 +199,10 @@ impl Supervisor {
         }
     }
 
-    async fn pause(&self, backoff: Duration) {
+    async fn pause(&self, backoff: Duration, waits_for_a_call: bool) {
         let soonest = Instant::now() + backoff.min(HURRIED_BACKOFF);
         tokio::select! {
-            () = sleep(backoff) => {}
+            () = sleep(backoff), if !waits_for_a_call => {}
             () = async { self.is_wanted.notified().await; sleep_until(soonest).await } => {}
             () = self.stop.cancelled() => {}
         }

@@ -147,6 +147,10 @@ impl HttpWire {
                     failure => return Err(failure),
                 }
             }
+            // A new connection fetches its secrets again.
+            Ok(response) if response.status() == StatusCode::UNAUTHORIZED && may_have_stale_secret(connection) => {
+                "it turned its secret down".into()
+            }
             Err(Failure::NotSent(reason)) if !has_session => reason,
             other => return other,
         };
@@ -219,6 +223,10 @@ impl Connection {
         });
         Ok(())
     }
+}
+
+fn may_have_stale_secret(connection: &Connection) -> bool {
+    connection.is_greeted() && connection.supervisor.server.config.sources().next().is_some()
 }
 
 fn mirror(request: &Request, mirrors: &[Mirror], headers: &mut HeaderMap) {
