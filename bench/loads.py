@@ -66,6 +66,13 @@ class FirstList:
 
 
 @dataclass(frozen=True)
+class Decide:
+    """The pure decision, with a cached three-link token."""
+
+    rules: int
+
+
+@dataclass(frozen=True)
 class Flush:
     """The least that a durable receipt can cost on this disk."""
 
@@ -74,7 +81,7 @@ class Flush:
 class Load:
     name: str
     title: str
-    work: Calls | Listing | OneShot | Start | FirstList | Flush
+    work: Calls | Listing | OneShot | Start | FirstList | Decide | Flush
     routes: tuple[Route, ...]
 
 
@@ -129,6 +136,8 @@ START = Load(
 FIRST_LIST = Load(
     "first-list", "First list of 20 pinned servers", FirstList(tools=400, servers=20), (Route.GATEWAY,)
 )
+DECIDE_100 = Load("decide-100", "Decision, 100 rules", Decide(100), (Route.GATEWAY,))
+DECIDE_10K = Load("decide-10k", "Decision, 10,000 rules", Decide(10_000), (Route.GATEWAY,))
 FLUSH = Load("flush", "Bare write and `fdatasync`", Flush(), (Route.DISK,))
 
 LOADS = (
@@ -144,4 +153,6 @@ LOADS = (
     ONE_SHOT,
     START,
     FIRST_LIST,
+    DECIDE_100,
+    DECIDE_10K,
 )

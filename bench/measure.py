@@ -10,7 +10,7 @@ from pathlib import Path
 
 from . import nginx
 from .gateway import Gateway, Upstream
-from .loads import Calls, FirstList, Flush, Listing, OneShot, Route, Start, Transport, Trial
+from .loads import Calls, Decide, FirstList, Flush, Listing, OneShot, Route, Start, Transport, Trial
 from .processes import LOOPBACK, BenchError, Command, Environment, Server, free_port, output_of, serving
 from .results import Sample
 from .starts import measure_first_list, measure_starts
@@ -62,6 +62,9 @@ def measure(trial: Trial, rig: Rig, folder: Path) -> Sample:
             return measure_first_list(
                 Gateway(rig.counterfoil, folder, {f"load{n}": command for n in range(servers)}), tools
             )
+        case Decide(rules):
+            program = rig.counterfoil.with_name("examples") / "decide"
+            return dict(json.loads(output_of("decide", [program, str(rules)])))
         case Flush():
             return rig.report("flush", [folder])
 

@@ -8,6 +8,8 @@ from .targets import Target, evaluate
 
 
 def _duration(microseconds: float) -> str:
+    if microseconds < 20:
+        return f"{microseconds:.1f} µs"
     return f"{microseconds:,.0f} µs" if microseconds < 1000 else f"{microseconds / 1000:,.2f} ms"
 
 

@@ -45,6 +45,10 @@ def _relative(figure: str, load: Load, route: Route = Route.READ_ONLY, to: Route
     return lambda results: results.median(load, route, figure) / results.median(load, to, figure)
 
 
+def _own_p50(load: Load) -> Formula:
+    return lambda results: results.median(load, Route.GATEWAY, "p50_us")
+
+
 def _one_caller_p50(results: Results) -> float:
     nginx = results.median(loads.HTTP_1, Route.NGINX, "p50_us")
     flush = results.median(loads.FLUSH, Route.DISK, "p50_us")
@@ -107,6 +111,10 @@ TARGETS = (
         "Warm start by npx -y over ours",
         _relative("p50_us", loads.START, Route.NPX, to=Route.GATEWAY),
         Bound("at least", 2),
+    ),
+    *(
+        Target(load.title, _own_p50(load), Bound("under", limit), "µs")
+        for load, limit in ((loads.DECIDE_100, 5), (loads.DECIDE_10K, 20))
     ),
     Target("p99 over p50, 1 caller", _one_caller_tail),
     Target("HTTP to stdio rate over nginx's HTTP to HTTP, 32 callers", _http_to_stdio_rate),

@@ -1,4 +1,4 @@
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
@@ -6,6 +6,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.gateway import Gateway  # noqa: E402
+from support.jose import Signer  # noqa: E402
 from support.protocol import LEGACY, MODERN  # noqa: E402
 from support.route import Route  # noqa: E402
 from support.scripted.script import Script  # noqa: E402
@@ -25,6 +26,12 @@ def gateway(tmp_path: Path) -> Iterator[Gateway]:
     gateway = Gateway(tmp_path)
     yield gateway
     gateway.close()
+
+
+@pytest.fixture
+def new_key(gateway: Gateway) -> Callable[[str], tuple[str, Signer]]:
+    """Makes a key with `key new`, and returns what that prints, with a stock library's view of it."""
+    return lambda name: (gateway.line("key", "new", gateway.folder / name), Signer(gateway.folder / name))
 
 
 @pytest.fixture(params=["stdio", "http"])

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from support.gateway import BAD_USAGE, FAILED, REFUSED
+from support.gateway import BAD_USAGE, FAILED, WAITING
 from support.installed import BINARY, NODE, NODE_BIN, VENV_BIN
 from support.oauth_server import Authority, ProtectedServer
 from support.scripted.script import Script
@@ -61,7 +61,7 @@ def test_a_new_user_needs_init_one_rule_and_log(user, gateway):
         user.config_file.read_text().replace(reads, f'{reads}args.path.under = "~/my nötes/shared"\n')
     )
     gateway.call("files__read_text_file", {"path": str(notes / "shared" / "plan.txt")})
-    gateway.call("files__read_text_file", {"path": str(notes / "diary.txt")}, status=REFUSED)
+    gateway.call("files__read_text_file", {"path": str(notes / "diary.txt")}, status=WAITING)
     assert [(entry["agent"], entry["outcome"]) for entry in gateway.log()] == [
         *[("claude-desktop", "ok")] * 3,
         ("local", "ok"),

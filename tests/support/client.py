@@ -103,6 +103,10 @@ class Client(ABC):
     def call(self, tool: str, /, **arguments: Any) -> Message:
         return self.converse("tools/call", {"name": tool, "arguments": arguments})
 
+    def call_with(self, evidence: Json, tool: str, /, **arguments: Any) -> Message:
+        meta = {f"counterfoil/{name}": value for name, value in evidence.items()}
+        return self.converse("tools/call", {"name": tool, "arguments": arguments, "_meta": meta})
+
     def call_verbatim(self, tool: str, arguments: str) -> Message:
         """A call whose arguments are sent as this very text."""
         slot = "the arguments go here"

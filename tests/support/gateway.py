@@ -11,7 +11,7 @@ from typing import Any
 from support import processes
 from support.client import Client
 from support.config_text import config_text
-from support.http_client import HttpClient
+from support.http_client import HttpClient, fetch
 from support.installed import BINARY
 from support.protocol import LEGACY, Json
 from support.scripted.script import Script
@@ -22,7 +22,7 @@ from support.waiting import PATIENCE, until
 ALLOW_ALL: Json = {"decision": "allow"}
 EVERYTHING = ("--tools", "*", "--resources", "*", "--prompts", "*")
 
-FAILED, BAD_USAGE, REFUSED = 1, 2, 3
+FAILED, BAD_USAGE, REFUSED, WAITING = 1, 2, 3, 4
 
 
 @dataclass
@@ -107,8 +107,27 @@ class Gateway:
         )
         return done
 
-    def call(self, tool: str, arguments: Json, status: int = 0) -> subprocess.CompletedProcess[str]:
-        return self.run("call", tool, json.dumps(arguments), status=status)
+    def call(
+        self, tool: str, arguments: Json, *options: str | Path, status: int = 0
+    ) -> subprocess.CompletedProcess[str]:
+        return self.run("call", tool, json.dumps(arguments), *options, status=status)
+
+    def line(self, *arguments: str | Path) -> str:
+        """What a command that makes one thing prints."""
+        (line,) = self.run(*arguments).stdout.splitlines()
+        return line
+
+    def delegate(self, token: str, agent: str, *options: str | Path) -> str:
+        return self.line("token", "delegate", "--token", token, "--agent", agent, *options)
+
+    def api(self, verb: str, route: str, token: str, body: Json | None = None) -> tuple[int, Json]:
+        response = fetch(verb, self.url.replace("/mcp", f"/v1/{route}"), {"Authorization": f"Bearer {token}"}, body)
+        return response.status, json.loads(response.body)
+
+    def waiting(self) -> Json:
+        """The one call that waits for approval."""
+        (pending,) = until(lambda: self.records("approvals"), "a call that waits for approval")
+        return pending
 
     def records(self, *arguments: str) -> list[Json]:
         return [json.loads(line) for line in self.run("--json", *arguments).stdout.split("\n") if line]

@@ -4,6 +4,9 @@ use std::fmt;
 
 use aws_lc_rs::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize, Serializer};
+use uuid::Uuid;
+
+use crate::json::Json;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
 pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
@@ -16,6 +19,16 @@ impl Digest {
         let mut bytes = [0; 32];
         bytes.copy_from_slice(context.finish().as_ref());
         Self(bytes)
+    }
+
+    /// The digest of one of our own values, which no value of another kind shares.
+    pub fn of_value(kind: &str, value: &impl Serialize) -> Self {
+        Self::of(&[kind.as_bytes(), b"\n", Json::of(value).text().as_bytes()])
+    }
+
+    /// The first half, for things that are named by their content.
+    pub fn as_id(&self) -> Uuid {
+        uuid::Builder::from_custom_bytes(self.0.first_chunk().copied().unwrap_or_default()).into_uuid()
     }
 
     /// The first four bytes: enough to tell names and keys apart, not to resist a forger.

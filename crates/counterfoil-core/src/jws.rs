@@ -6,16 +6,17 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::json::Json;
-use crate::keys::{SigningKey, VerifierKey};
+use crate::keys::{PublicKey, SigningKey};
+use crate::text::clip;
 
 pub trait Document: Serialize + DeserializeOwned {
     /// Keeps a signature on one kind of document from passing for another.
     const TYPE: &'static str;
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum JwsError {
-    #[error("it is not a signed document")]
+    #[error("it is not a JWS signed with Ed25519")]
     Malformed,
     #[error("it is another kind of document")]
     WrongType,
@@ -25,48 +26,106 @@ pub enum JwsError {
     Content(String),
 }
 
+/// A header that we do not know, `crit` above all, refuses the document.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Header<'a> {
-    alg: &'a str,
-    typ: &'a str,
-    kid: &'a str,
+struct Header {
+    alg: Algorithm,
+    typ: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kid: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    jwk: Option<PublicKey>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Algorithm {
+    /// RFC 9864 gives it the second name.
+    #[serde(alias = "Ed25519")]
+    EdDSA,
+}
+
+/// A JWS that has been taken apart, and not yet believed.
+pub struct Envelope<'a> {
+    header: Header,
+    signed: &'a str,
+    /// Still encoded.
+    pub content: &'a str,
+    signature: &'a str,
 }
 
 pub fn sign<D: Document>(document: &D, key: &SigningKey) -> String {
-    let header = Header { alg: "EdDSA", typ: D::TYPE, kid: &hex::encode(key.public().id()) };
-    let mut text = String::with_capacity(1024);
-    BASE64.encode_string(Json::of(&header).text(), &mut text);
-    text.push('.');
-    BASE64.encode_string(Json::of(document).text(), &mut text);
-    let signature = key.sign(text.as_bytes());
-    text.push('.');
-    BASE64.encode_string(signature, &mut text);
-    text
+    seal(&naming(D::TYPE, key), &BASE64.encode(Json::of(document).text()), key)
 }
 
-pub fn verify<D: Document>(text: &str, key: &VerifierKey) -> Result<D, JwsError> {
-    check_signature(text, key)?;
-    read_unverified(text)
+/// For a reader that knows the key only by this document.
+pub fn sign_showing_key<D: Document>(document: &D, key: &SigningKey) -> String {
+    let header = Header { alg: Algorithm::EdDSA, typ: D::TYPE.into(), kid: None, jwk: Some(key.public().key()) };
+    seal(&header, &BASE64.encode(Json::of(document).text()), key)
 }
 
-pub fn check_signature(text: &str, key: &VerifierKey) -> Result<(), JwsError> {
-    let (signed, signature) = text.rsplit_once('.').ok_or(JwsError::Malformed)?;
-    if key.signed(signed.as_bytes(), &decode(signature)?) { Ok(()) } else { Err(JwsError::BadSignature) }
+pub fn verify<D: Document>(text: &str, key: PublicKey) -> Result<D, JwsError> {
+    Envelope::open(text)?.verify(key)
 }
 
 /// Reads a document without checking who signed it.
 pub fn read_unverified<D: Document>(text: &str) -> Result<D, JwsError> {
-    let [header, content, _] = text.splitn(4, '.').collect::<Vec<_>>()[..] else {
-        return Err(JwsError::Malformed);
-    };
-    let header = decode(header)?;
-    match serde_json::from_slice(&header) {
-        Ok(Header { alg: "EdDSA", typ, .. }) if typ == D::TYPE => {}
-        Ok(_) => return Err(JwsError::WrongType),
-        Err(_) => return Err(JwsError::Malformed),
+    Envelope::open(text)?.read()
+}
+
+impl<'a> Envelope<'a> {
+    pub fn open(text: &'a str) -> Result<Self, JwsError> {
+        let parts =
+            text.rsplit_once('.').and_then(|(signed, signature)| Some((signed, signed.split_once('.')?, signature)));
+        let (signed, (header, content), signature) = parts.ok_or(JwsError::Malformed)?;
+        let header = serde_json::from_slice(&decode(header)?).or(Err(JwsError::Malformed))?;
+        Ok(Self { header, signed, content, signature })
     }
-    serde_json::from_slice(&decode(content)?).map_err(|error| JwsError::Content(error.to_string()))
+
+    pub fn kind(&self) -> &str {
+        &self.header.typ
+    }
+
+    pub fn shown_key(&self) -> Option<PublicKey> {
+        self.header.jwk
+    }
+
+    pub fn is_signed_by(&self, key: PublicKey) -> bool {
+        decode(self.signature).is_ok_and(|signature| key.signed(self.signed.as_bytes(), &signature))
+    }
+
+    pub fn verify<D: Document>(&self, key: PublicKey) -> Result<D, JwsError> {
+        if self.is_signed_by(key) { self.read() } else { Err(JwsError::BadSignature) }
+    }
+
+    pub fn read<D: Document>(&self) -> Result<D, JwsError> {
+        if self.kind() == D::TYPE { self.read_as() } else { Err(JwsError::WrongType) }
+    }
+
+    /// Whatever its type.
+    pub fn read_as<T: DeserializeOwned>(&self) -> Result<T, JwsError> {
+        let unreadable = |error: serde_json::Error| JwsError::Content(clip(&error.to_string(), 300).into());
+        serde_json::from_slice(&decode(self.content)?).map_err(unreadable)
+    }
+
+    /// The same content, under this type and key.
+    pub fn sign_again(&self, kind: &str, key: &SigningKey) -> String {
+        seal(&naming(kind, key), self.content, key)
+    }
+}
+
+fn naming(kind: &str, key: &SigningKey) -> Header {
+    Header { alg: Algorithm::EdDSA, typ: kind.into(), kid: Some(hex::encode(key.public().id())), jwk: None }
+}
+
+fn seal(header: &Header, content: &str, key: &SigningKey) -> String {
+    let mut text = String::with_capacity(content.len() + 256);
+    BASE64.encode_string(Json::of(header).text(), &mut text);
+    text.extend([".", content]);
+    let signature = key.sign(text.as_bytes());
+    text.push('.');
+    BASE64.encode_string(signature, &mut text);
+    text
 }
 
 fn decode(part: &str) -> Result<Vec<u8>, JwsError> {

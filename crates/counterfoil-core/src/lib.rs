@@ -3,14 +3,20 @@
 //! Nothing here does I/O, reads a clock or draws random numbers: time, salts and the file system
 //! are passed in, so every decision can be repeated.
 
+pub mod approval;
+pub mod budget;
 pub mod digest;
+pub mod event;
+pub mod evidence;
 pub mod json;
 pub mod jws;
 pub mod keys;
 pub mod log;
 pub mod names;
+pub mod period;
 pub mod receipt;
 pub mod rules;
+pub mod terms;
 pub mod text;
 pub mod token;
 

@@ -1,4 +1,4 @@
-//! What the log holds: a receipt for each call, and a record of each erasure.
+//! What the log holds of each call.
 
 use std::fmt;
 
@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::budget::Money;
 use crate::digest::Digest;
+use crate::event::Event;
 use crate::json::Json;
 use crate::jws::{self, Document, JwsError};
 use crate::rules::Decision;
@@ -38,6 +40,57 @@ pub struct Intent {
     pub decision: Decision,
     /// Names rules and arguments, never their values, since it cannot be erased.
     pub reason: String,
+    #[serde(flatten)]
+    pub grounds: Grounds,
+}
+
+/// What a call came with, and what it spent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Grounds {
+    /// Who delegated its token, the first first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub via: Vec<Delegator>,
+    /// The thumbprint of the key that it proved possession of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holder: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<NamedModel>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nonce: Option<Uuid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub price: Option<Money>,
+    /// What the outside decision service said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authorized: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proposal: Option<Uuid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grant: Option<Uuid>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approved_by: Vec<String>,
+    /// The call whose approval and payment cover this one, which answers its question or asks after its task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub continues: Option<Uuid>,
+    /// The digest of the readable evidence.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Digest>,
+    /// How many refusals share this receipt. The rest of it is of the first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delegator {
+    pub agent: String,
+    pub token: Uuid,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NamedModel {
+    /// The caller says so, and nothing has checked it.
+    Asserted(String),
+    FixedByToken(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,11 +129,17 @@ impl fmt::Display for Outcome {
 pub struct Payload {
     pub salt: Salt,
     pub arguments: Json,
+    pub evidence: Option<Json>,
 }
 
 impl Payload {
     pub fn belongs_to(&self, intent: &Intent) -> bool {
         self.salt.digest_arguments(&self.arguments) == intent.kept.unwrap_or(intent.arguments)
+            && self.evidence_digest() == intent.grounds.evidence
+    }
+
+    pub fn evidence_digest(&self) -> Option<Digest> {
+        self.evidence.as_ref().map(|evidence| self.salt.digest_arguments(evidence))
     }
 }
 
@@ -113,39 +172,8 @@ impl Salt {
     }
 }
 
-/// Says which earlier payloads were erased, so that any other that is missing is known to be tampering.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Erasure {
-    pub id: Uuid,
-    pub time: Timestamp,
-    pub agent: String,
-    pub erased: Erased,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Erased {
-    All,
-    Before(Timestamp),
-    Receipt(Uuid),
-}
-
-impl Erased {
-    pub fn covers(&self, id: Uuid, time: Timestamp) -> bool {
-        match self {
-            Self::All => true,
-            Self::Before(limit) => time < *limit,
-            Self::Receipt(only) => id == *only,
-        }
-    }
-}
-
 impl Document for Receipt {
     const TYPE: &'static str = "counterfoil-receipt";
-}
-
-impl Document for Erasure {
-    const TYPE: &'static str = "counterfoil-erasure";
 }
 
 /// The content of one leaf of the log.
@@ -153,13 +181,13 @@ impl Document for Erasure {
 #[serde(untagged)]
 pub enum Entry {
     Receipt(Box<Receipt>),
-    Erasure(Erasure),
+    Event(Event),
 }
 
 impl Entry {
     pub fn read_unverified(signed: &str) -> Result<Self, JwsError> {
         match jws::read_unverified(signed) {
-            Err(JwsError::WrongType) => jws::read_unverified(signed).map(Self::Erasure),
+            Err(JwsError::WrongType) => jws::read_unverified(signed).map(Self::Event),
             other => other.map(|receipt| Self::Receipt(Box::new(receipt))),
         }
     }
@@ -167,7 +195,7 @@ impl Entry {
     pub fn id(&self) -> Uuid {
         match self {
             Self::Receipt(receipt) => receipt.intent.id,
-            Self::Erasure(erasure) => erasure.id,
+            Self::Event(event) => event.id,
         }
     }
 }

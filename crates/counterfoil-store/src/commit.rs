@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use counterfoil_core::terms::Unmet;
 use parking_lot::{Condvar, Mutex};
 use tokio::runtime::Handle;
 use tokio::sync::{oneshot, watch};
@@ -24,6 +25,7 @@ struct Job {
 struct Waiter {
     done: oneshot::Sender<Result<()>>,
     runtime: Option<Handle>,
+    unmet: Option<Unmet>,
 }
 
 #[derive(Default)]
@@ -93,7 +95,7 @@ impl Committer {
             queue.jobs.push(Job {
                 write,
                 durability,
-                waiter: Waiter { done: sender, runtime: Handle::try_current().ok() },
+                waiter: Waiter { done: sender, runtime: Handle::try_current().ok(), unmet: None },
             });
         }
         drop(queue);
@@ -147,16 +149,18 @@ impl Committer {
 
     fn commit(&self, database: &mut Database, turn: Result<Turn>) {
         let mut jobs = std::mem::take(&mut self.queue.lock().jobs);
-        let mut outcome = turn.and_then(|turn| database.write(&turn, jobs.iter().map(|job| &job.write)));
-        let written = jobs.extract_if(.., |job| job.durability == Durability::Written);
-        acknowledge(written.map(|job| job.waiter).collect(), &outcome);
+        let written = turn.and_then(|turn| database.write(&turn, jobs.iter().map(|job| &job.write)));
+        let mut outcome =
+            written.map(|unmet| jobs.iter_mut().zip(unmet).for_each(|(job, unmet)| job.waiter.unmet = unmet));
+        let done = jobs.extract_if(.., |job| job.durability == Durability::Written || job.waiter.unmet.is_some());
+        acknowledge(done.map(|job| job.waiter).collect(), &outcome);
         if !jobs.is_empty() {
             outcome = outcome.and_then(|()| database.flush());
         }
         let (waiters, writes): (_, Vec<_>) = jobs.into_iter().map(|job| (job.waiter, job.write)).unzip();
         acknowledge(waiters, &outcome);
         if outcome.is_err() {
-            self.keep_unwritten(writes.into_iter().filter(|write| matches!(write, Write::Entry { .. })));
+            self.keep_unwritten(writes.into_iter().filter(|write| matches!(write, Write::Receipt { .. })));
         }
         self.note_if_fatal(&outcome);
     }
@@ -172,7 +176,9 @@ impl Committer {
             && let Some(turn) = database.try_turn()
         {
             // A commit may have been reported as failed, and have been made all the same.
-            writes.retain(|write| !database.has_entry(write).unwrap_or_default());
+            writes.retain(
+                |write| matches!(write, Write::Receipt { id, .. } if !database.has_receipt(*id).unwrap_or_default()),
+            );
             if database.write(&turn, &writes).is_ok() {
                 return;
             }
@@ -203,7 +209,11 @@ fn acknowledge(waiters: Vec<Waiter>, outcome: &Result<()>) {
     let shared =
         waiters.first().filter(|first| waiters.len() > 1 && waiters.iter().all(|other| id(other) == id(first)));
     let (runtime, outcome) = (shared.and_then(|waiter| waiter.runtime.clone()), outcome.clone());
-    let wake = move || waiters.into_iter().for_each(|waiter| drop(waiter.done.send(outcome.clone())));
+    let wake = move || {
+        for Waiter { done, unmet, .. } in waiters {
+            let _ = done.send(unmet.map_or(outcome.clone(), |unmet| Err(unmet.into())));
+        }
+    };
     match runtime {
         Some(runtime) => drop(runtime.spawn(async { wake() })),
         None => wake(),

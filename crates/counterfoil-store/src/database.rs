@@ -1,43 +1,52 @@
 //! One process's connection for writing. Everything here blocks.
 
 use std::fs::{File, OpenOptions, TryLockError};
-use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use counterfoil_core::json::Json;
-use counterfoil_core::jws;
-use counterfoil_core::keys::SigningKey;
+use counterfoil_core::jws::{self, Envelope};
+use counterfoil_core::keys::{PublicKey, SigningKey};
 use counterfoil_core::log::merkle::Frontier;
 use counterfoil_core::log::{Checkpoint, Flaw};
-use counterfoil_core::receipt::{Erasure, Outcome, Payload, Receipt};
+use counterfoil_core::receipt::{Intent, Outcome, Payload, Receipt};
+use counterfoil_core::rules::Decision;
+use counterfoil_core::terms::{Terms, Unmet};
+use jiff::Timestamp;
 use rusqlite::Connection;
 use uuid::Uuid;
 
 use crate::liveness::Liveness;
 use crate::schema::{self, PATIENCE, Transaction};
-use crate::{DATABASE_FILE, Error, MissingCheckpoint, Reader, Result, checkpoint_file, reader};
+use crate::standing::{self, Epoch};
+use crate::{DATABASE_FILE, Error, KEY_FILE, MissingCheckpoint, Result, checkpoint_file, key_file, ledger, reader};
 
 pub enum Write {
+    /// Written only if the terms are met. It replaces an intent with the same id.
     Intent {
         id: Uuid,
         intent: Json,
         payload: Payload,
+        terms: Arc<Terms>,
     },
-    /// Appends to the log, and closes the intent with this id if there is one.
-    Entry {
+    /// Appends to the log, and closes the intent with this id if there is one. Only then is there a refund.
+    Receipt {
         id: Uuid,
         signed: String,
+        signer: PublicKey,
         payload: Option<Payload>,
+        refund: Option<Arc<Terms>>,
     },
+    Spend(Terms),
 }
 
 pub struct Database {
-    folder: PathBuf,
-    key: Arc<SigningKey>,
-    connection: Connection,
+    pub folder: PathBuf,
+    pub key: SigningKey,
+    pub connection: Connection,
+    pub epoch: Epoch,
     /// Writers queue on this, as SQLite's own busy handler sleeps for milliseconds at a time.
     lock: Arc<File>,
     wal: File,
@@ -47,6 +56,14 @@ pub struct Database {
     /// After a failed flush the kernel may have dropped the data, and a second would not say so.
     failure: Option<Error>,
     has_unsigned_entries: bool,
+}
+
+/// An open transaction, with the log and the key as they are in it.
+pub struct Writing<'a> {
+    pub connection: &'a Connection,
+    pub key: &'a SigningKey,
+    tree: Frontier,
+    owner: &'a str,
 }
 
 /// Proof that this process is the only writer.
@@ -87,25 +104,26 @@ pub fn private_file() -> OpenOptions {
 }
 
 impl Database {
-    pub fn open(folder: &Path, key: Arc<SigningKey>, if_missing: MissingCheckpoint) -> Result<Self> {
+    pub fn open(folder: &Path, if_missing: MissingCheckpoint) -> Result<Self> {
         let lock = Arc::new(private_file().open(folder.join("store.lock"))?);
         let turn = Turn::take(&lock)?;
-        // Only a new file is opened here: closing an old one would drop SQLite's locks on it.
-        match private_file().create_new(true).open(folder.join(DATABASE_FILE)) {
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
-            _ => {}
+        if !folder.join(DATABASE_FILE).try_exists()? {
+            key_file::read_or_create(&folder.join(KEY_FILE))?;
+            // Only a new file is opened here: closing an old one would drop SQLite's locks on it.
+            private_file().create_new(true).open(folder.join(DATABASE_FILE))?;
         }
         let connection = schema::connect(folder)?;
         schema::migrate(&connection)?;
         let is_empty = schema::size(&connection)? == 0;
         let mut database = Self {
             wal: File::open(folder.join(format!("{DATABASE_FILE}-wal")))?,
+            key: key_file::current(folder, standing::rotated_keys(&connection)?.last())?,
             liveness: Liveness::claim(folder)?,
+            epoch: Epoch::open(folder)?,
             folder: folder.into(),
             tree: Frontier::default(),
             failure: None,
             has_unsigned_entries: false,
-            key,
             connection,
             lock,
         };
@@ -123,23 +141,39 @@ impl Database {
         Turn::try_take(&self.lock).ok().flatten()
     }
 
-    /// Commits all of the writes or none. They survive a crash of the process, but until
+    pub fn size(&self) -> u64 {
+        self.tree.size()
+    }
+
+    /// Returns for each write the term that kept it out, if any.
+    pub fn write<'a>(
+        &mut self,
+        turn: &Turn,
+        writes: impl IntoIterator<Item = &'a Write>,
+    ) -> Result<Vec<Option<Unmet>>> {
+        self.transact(turn, |writing| writes.into_iter().map(|write| apply(writing, write)).collect())
+    }
+
+    /// Commits all of the work or none. It survives a crash of the process, but until
     /// [`Self::flush`] not one of the machine.
-    pub fn write<'a>(&mut self, _: &Turn, writes: impl IntoIterator<Item = &'a Write>) -> Result<()> {
+    pub fn transact<T>(&mut self, _: &Turn, work: impl FnOnce(&mut Writing) -> Result<T>) -> Result<T> {
         self.failure.clone().map_or(Ok(()), Err)?;
         let transaction = Transaction::begin(&self.connection)?;
         let (mut tree, size) = (self.tree.clone(), schema::size(&self.connection)?);
         if size < tree.size() {
             return Err(Flaw::Cut { found: size, signed: tree.size() }.into());
         }
-        schema::extend(&self.connection, &mut tree, size)?;
-        for write in writes {
-            apply(&self.connection, write, self.liveness.name(), &mut tree)?;
+        // Another process's entries may include a rotation.
+        if size > tree.size() {
+            follow_rotation(&mut self.key, &self.connection, &self.folder)?;
         }
+        schema::extend(&self.connection, &mut tree, size)?;
+        let mut writing = Writing { connection: &self.connection, key: &self.key, owner: self.liveness.name(), tree };
+        let outcome = work(&mut writing)?;
         transaction.commit()?;
-        self.has_unsigned_entries |= tree.size() > size;
-        self.tree = tree;
-        Ok(())
+        self.has_unsigned_entries |= writing.tree.size() > size;
+        self.tree = writing.tree;
+        Ok(outcome)
     }
 
     /// Makes every commit so far durable, other processes' too. It needs no turn: SQLite syncs
@@ -151,7 +185,7 @@ impl Database {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
-    pub fn has_entry(&self, (Write::Entry { id, .. } | Write::Intent { id, .. }): &Write) -> Result<bool> {
+    pub fn has_receipt(&self, id: Uuid) -> Result<bool> {
         Ok(self.connection.prepare_cached("SELECT 1 FROM receipts WHERE id = ?")?.exists([id.as_bytes()])?)
     }
 
@@ -161,8 +195,13 @@ impl Database {
 
     /// Checks the log against the checkpoint file, and signs one over all that has been added.
     pub fn checkpoint(&mut self, _: &Turn, if_missing: MissingCheckpoint) -> Result<()> {
-        let (size, mut tree) = (schema::size(&self.connection)?, Frontier::default());
-        let previous = checkpoint_file::read(&self.folder, self.key.public())?.map(|(previous, _)| previous);
+        follow_rotation(&mut self.key, &self.connection, &self.folder)?;
+        let (size, mut tree, key) = (schema::size(&self.connection)?, Frontier::default(), self.key.public());
+        // Until a rotation is finished, the key file has the old key, which may have signed the checkpoint.
+        let filed = key_file::read(&self.folder.join(KEY_FILE))?.for_log(key.name());
+        let is_rotating = filed.public() != key;
+        let read = |key| checkpoint_file::read(&self.folder, key);
+        let previous = read(key).or_else(|_| read(filed.public()))?.map(|(previous, _)| previous);
         match (previous, if_missing) {
             (Some(previous), _) => {
                 schema::extend(&self.connection, &mut tree, previous.size.min(size))?;
@@ -179,75 +218,70 @@ impl Database {
             checkpoint_file::write(&self.folder, &latest.sign(&self.key))?;
         }
         self.has_unsigned_entries = false;
-        Ok(())
+        if is_rotating { self.retire_old_key() } else { Ok(()) }
     }
 
-    /// Gives a receipt to every call that a dead process left open.
+    /// Gives a receipt to every call that a dead process left open. What such a call spent stays spent.
     pub fn recover(&mut self, turn: &Turn) -> Result<()> {
-        let (alive, mut orphans) = (self.liveness.survey()?, Vec::new());
-        let mut query = self.connection.prepare_cached("SELECT owner, intent, salt, arguments FROM intents")?;
-        let mut rows = query.query([])?;
-        while let Some(row) = rows.next()? {
-            if !alive.contains(&row.get::<_, String>(0)?) {
-                let intent = serde_json::from_str(&row.get::<_, String>(1)?).or(Err(Flaw::Malformed("intent")))?;
-                let receipt = Receipt { intent, outcome: Outcome::Unknown, result: None, duration_us: None };
-                let signed = jws::sign(&receipt, &self.key);
-                orphans.push(Write::Entry { id: receipt.intent.id, signed, payload: reader::payload(row)? });
+        let alive = self.liveness.survey()?;
+        self.transact(turn, |writing| {
+            ledger::forget_lapsed(writing.connection, Timestamp::now())?;
+            let mut query = writing.connection.prepare_cached("SELECT * FROM intents")?;
+            let read = |row: &rusqlite::Row| Ok((row.get("owner")?, row.get("intent")?, reader::payload(row)?));
+            let open: Vec<(String, String, _)> = query.query_and_then([], read)?.collect::<Result<_>>()?;
+            for (_, intent, payload) in open.into_iter().filter(|(owner, ..)| !alive.contains(owner)) {
+                let intent: Intent = serde_json::from_str(&intent).or(Err(Flaw::Malformed("intent")))?;
+                let outcome = if intent.decision == Decision::Allow { Outcome::Unknown } else { Outcome::NotRun };
+                let receipt = Receipt { intent, outcome, result: None, duration_us: None };
+                let (id, signed, signer) =
+                    (receipt.intent.id, jws::sign(&receipt, writing.key), writing.key.public().key());
+                apply(writing, &Write::Receipt { id, signed, signer, payload, refund: None })?;
             }
-        }
-        drop(rows);
-        drop(query);
-        if orphans.is_empty() {
-            return Ok(());
-        }
-        self.write(turn, &orphans)?;
-        self.checkpoint(turn, MissingCheckpoint::Refuse)
-    }
-
-    /// Returns how many payloads were removed.
-    pub fn erase(&mut self, erasure: &Erasure) -> Result<u64> {
-        const BATCH: u64 = 2000;
-        // The record comes first, so that a crash leaves payloads that may go, never a gap with no cause.
-        let turn = self.turn()?;
-        let record = Write::Entry { id: erasure.id, signed: jws::sign(erasure, &self.key), payload: None };
-        self.write(&turn, [&record])?;
-        self.checkpoint(&turn, MissingCheckpoint::Refuse)?;
-        drop(turn);
-
-        let (reader, end, mut erased) = (Reader::open(&self.folder)?, self.tree.size(), 0);
-        for start in (0..end).step_by(BATCH as usize) {
-            let rows = reader.rows(start..end.min(start + BATCH))?;
-            let covered: Vec<_> = rows.iter().filter(|row| row.is_covered_by(&erasure.erased)).collect();
-            let _turn = self.turn()?;
-            let transaction = Transaction::begin(&self.connection)?;
-            for row in covered {
-                let blank = "UPDATE receipts SET salt = NULL, arguments = NULL WHERE idx = ?";
-                erased += self.connection.prepare_cached(blank)?.execute([row.index])? as u64;
-            }
-            transaction.commit()?;
-        }
-        // Old copies linger in free pages and in the write-ahead log until both are rewritten.
-        let _turn = self.turn()?;
-        self.connection.execute_batch("VACUUM")?;
-        let is_blocked = self.connection.query_one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
-        if is_blocked { Err(Error::Busy) } else { Ok(erased) }
+            Ok(())
+        })?;
+        if self.has_unsigned_entries { self.checkpoint(turn, MissingCheckpoint::Refuse) } else { Ok(()) }
     }
 }
 
-fn apply(connection: &Connection, write: &Write, owner: &str, tree: &mut Frontier) -> Result<()> {
+pub fn follow_rotation(key: &mut SigningKey, connection: &Connection, folder: &Path) -> Result<()> {
+    if let Some(named) = standing::rotated_keys(connection)?.last().filter(|named| *named != key.public()) {
+        *key = key_file::current(folder, Some(named))?;
+    }
+    Ok(())
+}
+
+fn apply(writing: &mut Writing, write: &Write) -> Result<Option<Unmet>> {
+    let connection = writing.connection;
     match write {
-        Write::Intent { id, intent, payload } => {
-            let row = (id.as_bytes(), owner, intent.text(), &payload.salt.0, payload.arguments.text());
-            connection.prepare_cached("INSERT INTO intents VALUES (?, ?, ?, ?, ?)")?.execute(row)?;
+        Write::Spend(terms) => return ledger::spend(connection, terms),
+        Write::Intent { id, intent, payload, terms } => {
+            if let Some(unmet) = ledger::spend(connection, terms)? {
+                return Ok(Some(unmet));
+            }
+            let evidence = payload.evidence.as_ref().map(Json::text);
+            let row =
+                (id.as_bytes(), writing.owner, intent.text(), &payload.salt.0, payload.arguments.text(), evidence);
+            connection.prepare_cached("INSERT OR REPLACE INTO intents VALUES (?, ?, ?, ?, ?, ?)")?.execute(row)?;
         }
-        Write::Entry { id, signed, payload } => {
-            let index = tree.size();
-            let hashes: Vec<u8> = tree.push(signed.as_bytes()).into_iter().flat_map(|hash| hash.0).collect();
-            let (salt, arguments) = payload.as_ref().map(|kept| (&kept.salt.0, kept.arguments.text())).unzip();
-            let row = (index, id.as_bytes(), signed, hashes, salt, arguments);
-            connection.prepare_cached("INSERT INTO receipts VALUES (?, ?, ?, ?, ?, ?)")?.execute(row)?;
-            connection.prepare_cached("DELETE FROM intents WHERE id = ?")?.execute([id.as_bytes()])?;
+        Write::Receipt { id, signed, signer, payload, refund } => {
+            // The key may have been rotated since the receipt was signed.
+            let outdated = (*signer != writing.key.public().key()).then(|| Envelope::open(signed).ok()).flatten();
+            let again = outdated.map(|envelope| envelope.sign_again(envelope.kind(), writing.key));
+            append(writing, *id, again.as_ref().unwrap_or(signed), payload.as_ref())?;
+            let was_open =
+                connection.prepare_cached("DELETE FROM intents WHERE id = ?")?.execute([id.as_bytes()])? == 1;
+            refund.iter().filter(|_| was_open).try_for_each(|terms| ledger::refund(connection, terms))?;
         }
     }
+    Ok(None)
+}
+
+pub fn append(writing: &mut Writing, id: Uuid, signed: &str, payload: Option<&Payload>) -> Result<()> {
+    let index = writing.tree.size();
+    let hashes: Vec<u8> = writing.tree.push(signed.as_bytes()).into_iter().flat_map(|hash| hash.0).collect();
+    let (salt, arguments) = payload.map(|kept| (&kept.salt.0, kept.arguments.text())).unzip();
+    let evidence = payload.and_then(|kept| kept.evidence.as_ref()).map(Json::text);
+    let row = (index, id.as_bytes(), signed, hashes, salt, arguments, evidence);
+    writing.connection.prepare_cached("INSERT INTO receipts VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(row)?;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Durable storage for the log, in one SQLite file that several processes may share.
+//! Durable storage for the log and for what calls spend, in one SQLite file that several processes may share.
 //!
 //! [`Store`] writes and [`Reader`] reads. Opening a store always recovers it: calls that a dead
 //! process left open get receipts, and the log is checked against the checkpoint kept beside it.
@@ -6,26 +6,40 @@
 mod checkpoint_file;
 mod commit;
 mod database;
+mod events;
+pub mod key_file;
+mod ledger;
 mod liveness;
+mod proposals;
 mod reader;
 mod schema;
+mod standing;
 mod store;
 
 use std::io;
 use std::sync::Arc;
 
 use counterfoil_core::log::Flaw;
+use counterfoil_core::terms::Unmet;
 
 pub use commit::Queued;
+pub use proposals::Pending;
 pub use reader::{Reader, Row};
-pub use store::{Durability, MissingCheckpoint, Store};
+pub use standing::Standing;
+pub use store::{Actor, Durability, MissingCheckpoint, Store};
 
 pub const DATABASE_FILE: &str = "store.db";
+pub const KEY_FILE: &str = "key.jwk";
 pub const CHECKPOINT_FILE: &str = "checkpoint";
 
 /// Cloneable, since every call in a batch shares the batch's fate.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
+    /// Nothing was written for this call. It is no fault of the store's.
+    #[error(transparent)]
+    Unmet(#[from] Unmet),
+    #[error("the log is signed by a key that {KEY_FILE} does not hold; restore both from the same backup")]
+    OtherKey,
     #[error("the store failed: {0}")]
     Database(Arc<rusqlite::Error>),
     #[error("the store's files cannot be used: {0}")]

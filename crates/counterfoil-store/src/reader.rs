@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use counterfoil_core::json::Json;
 use counterfoil_core::keys::VerifierKey;
 use counterfoil_core::log::{Audit, Checkpoint, Flaw, Proof, merkle};
-use counterfoil_core::receipt::{Entry, Erased, Payload, Salt};
+use counterfoil_core::receipt::{Entry, Payload, Salt};
 use rusqlite::{Connection, OptionalExtension};
 use uuid::Uuid;
 
-use crate::{Error, Result, checkpoint_file, schema};
+use crate::{Error, Result, Standing, checkpoint_file, schema};
 
 /// Rows are read a page at a time, so that memory stays flat and the write-ahead log can be reused.
 const PAGE: u64 = 512;
@@ -33,16 +33,16 @@ impl Row {
     pub fn entry(&self) -> Result<Entry> {
         Ok(Entry::read_unverified(&self.signed).map_err(|cause| Flaw::BadEntry { index: self.index, cause })?)
     }
-
-    pub(crate) fn is_covered_by(&self, erased: &Erased) -> bool {
-        let is_covered = |entry| matches!(entry, Entry::Receipt(it) if erased.covers(it.intent.id, it.intent.time));
-        self.payload.is_some() && self.entry().is_ok_and(is_covered)
-    }
 }
 
 impl Reader {
     pub fn open(folder: &Path) -> Result<Self> {
         Ok(Self { folder: folder.into(), connection: schema::connect(folder)? })
+    }
+
+    /// Every key that the log has had. The last is the one in the key file.
+    pub fn keys(&self) -> Result<Vec<VerifierKey>> {
+        Ok(Standing::read(&self.connection, &self.folder)?.keys)
     }
 
     pub fn size(&self) -> Result<u64> {
@@ -97,8 +97,9 @@ impl Reader {
     }
 
     /// Checks every signature, hash and payload, and that the log extends its own checkpoint and `since`.
-    pub fn verify(&self, key: &VerifierKey, since: Option<Checkpoint>) -> Result<Checkpoint> {
-        let mut audit = Audit::new(key, since.into_iter().chain([self.checkpoint(key)?.0]).collect());
+    pub fn verify(&self, keys: &[VerifierKey], since: Option<Checkpoint>) -> Result<Checkpoint> {
+        let (own, _) = self.checkpoint(keys.last().ok_or(Flaw::OtherKeys)?)?;
+        let mut audit = Audit::new(keys, since.into_iter().chain([own]).collect());
         // One snapshot, or an erasure meanwhile would look like tampering.
         let _snapshot = self.connection.unchecked_transaction()?;
         for row in self.scan(0..self.size()?) {
@@ -119,8 +120,8 @@ impl Reader {
 /// A payload that has been damaged is read as well as it can be, and verification says the rest.
 pub(crate) fn payload(row: &rusqlite::Row) -> Result<Option<Payload>> {
     let salt = row.get::<_, Option<Vec<u8>>>("salt")?.and_then(|salt| salt.try_into().ok());
-    Ok(row.get::<_, Option<String>>("arguments")?.map(|text| Payload {
-        salt: Salt(salt.unwrap_or_default()),
-        arguments: Json::parse(text.clone()).unwrap_or_else(|_| text.as_str().into()),
-    }))
+    let json = |text: String| Json::parse(text.clone()).unwrap_or_else(|_| text.as_str().into());
+    let evidence = row.get::<_, Option<String>>("evidence")?.map(json);
+    let payload = |text| Payload { salt: Salt(salt.unwrap_or_default()), arguments: json(text), evidence };
+    Ok(row.get::<_, Option<String>>("arguments")?.map(payload))
 }

@@ -21,7 +21,8 @@ const MIGRATIONS: &[&str] = &["
         owner     TEXT NOT NULL,  -- names the liveness lock of the process that is making the call
         intent    TEXT NOT NULL,
         salt      BLOB NOT NULL,
-        arguments TEXT NOT NULL
+        arguments TEXT NOT NULL,
+        evidence  TEXT
     ) STRICT, WITHOUT ROWID;
 
     CREATE TABLE receipts (
@@ -30,9 +31,39 @@ const MIGRATIONS: &[&str] = &["
         entry     TEXT NOT NULL,        -- the leaf: a JWS, as it was signed
         hashes    BLOB NOT NULL,        -- of the subtrees that this leaf completes, its own first
         salt      BLOB,                 -- null once erased
-        arguments TEXT
+        arguments TEXT,
+        evidence  TEXT
     ) STRICT;
     CREATE INDEX receipts_by_id ON receipts (id);
+
+    -- Every `until` is in milliseconds since 1970.
+    CREATE TABLE balances (account BLOB PRIMARY KEY, spent INTEGER NOT NULL, until INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+    CREATE INDEX balances_by_until ON balances (until);
+    -- Proofs, nonces and approvals that have been used.
+    CREATE TABLE tickets (id BLOB PRIMARY KEY, until INTEGER NOT NULL) STRICT, WITHOUT ROWID;
+    CREATE INDEX tickets_by_until ON tickets (until);
+    -- Revoked tokens, rotated keys, withdrawn grants, and the stop of all calls.
+    CREATE TABLE ended (id BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
+    CREATE TABLE grants (id BLOB PRIMARY KEY, until INTEGER NOT NULL, content TEXT NOT NULL) STRICT;
+    -- The verifier keys of the log, in order. Empty until the first rotation.
+    CREATE TABLE keys (place INTEGER PRIMARY KEY, key TEXT NOT NULL) STRICT;
+
+    CREATE TABLE proposals (
+        id        BLOB PRIMARY KEY,
+        question  BLOB NOT NULL,  -- its digest, by which a retry finds it
+        requester TEXT NOT NULL,
+        until     INTEGER NOT NULL,
+        signed    TEXT NOT NULL,
+        arguments TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX proposals_by_question ON proposals (question);
+    CREATE TABLE votes (
+        proposal  BLOB NOT NULL REFERENCES proposals ON DELETE CASCADE,
+        approver  TEXT NOT NULL,
+        approves  INTEGER NOT NULL,
+        signature TEXT NOT NULL,
+        PRIMARY KEY (proposal, approver)
+    ) STRICT;
 "];
 
 pub fn connect(folder: &Path) -> Result<Connection> {
@@ -47,7 +78,7 @@ pub fn connect(folder: &Path) -> Result<Connection> {
 
 pub fn migrate(connection: &Connection) -> Result<()> {
     // SQLite syncs around its own checkpoints. Commits are synced by us, when one needs it.
-    connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")?;
+    connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")?;
     for (next, script) in (1..).zip(MIGRATIONS).skip(format(connection)? as usize) {
         connection.execute_batch(&format!("BEGIN IMMEDIATE; {script} PRAGMA user_version = {next}; COMMIT"))?;
     }

@@ -1,18 +1,25 @@
 //! The operations that a gateway needs of its storage, and how durable each is.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
+use counterfoil_core::approval::{Answer, Grant, Proposal, Vote};
+use counterfoil_core::digest::Digest;
+use counterfoil_core::event::{Action, Erased, Event};
 use counterfoil_core::json::Json;
 use counterfoil_core::jws;
-use counterfoil_core::keys::SigningKey;
-use counterfoil_core::receipt::{Erasure, Intent, Payload, Receipt};
+use counterfoil_core::receipt::{Intent, Payload, Receipt};
+use counterfoil_core::terms::{Balance, Charge, Terms};
+use jiff::Timestamp;
 use parking_lot::Mutex;
+use rusqlite::Connection;
+use uuid::Uuid;
 
 use crate::commit::{Committer, Queued};
 use crate::database::{Database, Write};
-use crate::{Error, Result};
+use crate::standing::Epoch;
+use crate::{Error, Pending, Result, Standing, ledger, proposals, schema};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
@@ -29,38 +36,142 @@ pub enum MissingCheckpoint {
     Accept,
 }
 
+/// Operations that return [`Queued`] share commits. Those that change anything else block until it is flushed.
 pub struct Store {
-    key: Arc<SigningKey>,
+    folder: PathBuf,
     committer: Arc<Committer>,
     writer: Mutex<Option<JoinHandle<()>>>,
+    /// Reads never wait for a flush.
+    reading: Mutex<Connection>,
+    epoch: Epoch,
+    standing: Mutex<(u64, Arc<Standing>)>,
+}
+
+/// Who does something, and when. It becomes an event of the log.
+pub struct Actor<'a> {
+    pub event: Uuid,
+    pub time: Timestamp,
+    pub agent: &'a str,
+}
+
+impl Actor<'_> {
+    fn does(&self, action: Action) -> Event {
+        Event { id: self.event, time: self.time, agent: self.agent.into(), action }
+    }
 }
 
 impl Store {
-    /// Opens the store in this folder, making it if need be, and recovers it.
-    pub fn open(folder: &Path, key: Arc<SigningKey>, if_missing: MissingCheckpoint) -> Result<Self> {
-        let committer = Arc::new(Committer::new(Database::open(folder, key.clone(), if_missing)?));
-        let shared = committer.clone();
-        let writer = thread::Builder::new().name("store".into()).spawn(move || shared.run())?;
-        Ok(Self { key, committer, writer: Some(writer).into() })
+    /// Opens the store in this folder, making it and its key if need be, and recovers it.
+    pub fn open(folder: &Path, if_missing: MissingCheckpoint) -> Result<Self> {
+        let committer = Arc::new(Committer::new(Database::open(folder, if_missing)?));
+        let (reading, epoch, shared) = (schema::connect(folder)?, Epoch::open(folder)?, committer.clone());
+        let standing = (epoch.current()?, Arc::new(Standing::read(&reading, folder)?)).into();
+        let writer = Some(thread::Builder::new().name("store".into()).spawn(move || shared.run())?).into();
+        Ok(Self { folder: folder.into(), reading: reading.into(), committer, writer, epoch, standing })
     }
 
-    /// Records that a call is about to be sent. If this process dies before [`Self::finish_call`],
-    /// another gives the call a receipt whose outcome is `unknown`.
-    pub fn begin_call(&self, intent: &Intent, payload: Payload, durability: Durability) -> Queued<'_> {
-        self.committer.enqueue(Write::Intent { id: intent.id, intent: Json::of(intent), payload }, durability)
+    /// Takes up every event that any process has finished. It is the same `Arc` until there is a new one.
+    pub fn standing(&self) -> Result<Arc<Standing>> {
+        let (epoch, mut known) = (self.epoch.current()?, self.standing.lock());
+        if known.0 != epoch {
+            *known = (epoch, Standing::read(&self.reading.lock(), &self.folder)?.into());
+        }
+        Ok(known.1.clone())
+    }
+
+    /// Records that a call is about to be sent, if its terms are met, and spends them. If this process dies
+    /// before [`Self::finish_call`], another gives the call a receipt whose outcome is `unknown`.
+    pub fn begin_call(
+        &self,
+        intent: &Intent,
+        payload: Payload,
+        terms: Arc<Terms>,
+        durability: Durability,
+    ) -> Queued<'_> {
+        self.committer.enqueue(Write::Intent { id: intent.id, intent: Json::of(intent), payload, terms }, durability)
     }
 
     /// Signs a receipt and appends it to the log, closing its intent in the same commit, which is flushed.
-    pub fn finish_call(&self, receipt: &Receipt, payload: Payload) -> Queued<'_> {
-        let signed = jws::sign(receipt, &self.key);
-        let write = Write::Entry { id: receipt.intent.id, signed, payload: Some(payload) };
+    /// `refund` is given back if that intent had spent it.
+    pub fn finish_call(&self, receipt: &Receipt, payload: Payload, refund: Option<Arc<Terms>>) -> Queued<'_> {
+        let standing = self.standing.lock().1.clone();
+        let (signed, signer) = (jws::sign(receipt, &standing.key), standing.key.public().key());
+        let write = Write::Receipt { id: receipt.intent.id, signed, signer, payload: Some(payload), refund };
         self.committer.enqueue(write, Durability::Flushed)
     }
 
+    /// Spends without a call. Any later flush makes it durable.
+    pub fn spend(&self, terms: Terms) -> Queued<'_> {
+        self.committer.enqueue(Write::Spend(terms), Durability::Written)
+    }
+
+    pub fn balance(&self, charge: &Charge, now: Timestamp) -> Result<Balance> {
+        Ok(charge.current(ledger::balance(&self.reading.lock(), charge)?, now))
+    }
+
+    /// Revokes, stops, resumes or withdraws. It holds in every process once this returns.
+    pub fn enact(&self, actor: &Actor, action: Action) -> Result<()> {
+        self.enact_with(&actor.does(action), |_| Ok(()))
+    }
+
+    pub fn rotate_key(&self, actor: &Actor, keeps_tokens: bool) -> Result<()> {
+        self.committer.database.lock().rotate(|action| actor.does(action), keeps_tokens)
+    }
+
     /// Logs the erasure, then removes the payloads that it covers from every file of the store.
-    /// Blocks, and returns how many there were.
-    pub fn erase(&self, erasure: &Erasure) -> Result<u64> {
-        self.committer.database.lock().erase(erasure)
+    /// Returns how many there were.
+    pub fn erase(&self, actor: &Actor, erased: Erased) -> Result<u64> {
+        self.committer.database.lock().erase(&actor.does(Action::Erase { erased: erased.clone() }), &erased)
+    }
+
+    /// Returns the proposal that asks the same if there is one, else this; or none, if its requester has `most` waiting.
+    pub fn propose(&self, new: Pending, most: usize) -> Result<Option<Pending>> {
+        let database = &mut *self.committer.database.lock();
+        let added = database.transact(&database.turn()?, |writing| proposals::add(writing.connection, new, most))?;
+        database.flush().map(|()| added)
+    }
+
+    /// The oldest first.
+    pub fn proposals(&self, now: Timestamp) -> Result<Vec<Pending>> {
+        proposals::all(&self.reading.lock(), now)
+    }
+
+    pub fn proposal(&self, id: Uuid, now: Timestamp) -> Result<Option<Pending>> {
+        proposals::with_id(&self.reading.lock(), id, now)
+    }
+
+    pub fn proposal_asking(&self, question: Digest, now: Timestamp) -> Result<Option<Pending>> {
+        proposals::asking(&self.reading.lock(), question, now)
+    }
+
+    pub fn vote(&self, actor: &Actor, proposal: &Proposal, vote: &Vote) -> Result<()> {
+        let action = match vote.answer {
+            Answer::Approve => Action::Approve { proposal: proposal.id },
+            Answer::Reject => Action::Reject { proposal: proposal.id },
+        };
+        self.enact_with(&actor.does(action), |connection| proposals::vote(connection, proposal, vote, actor.time))
+    }
+
+    pub fn grant(&self, actor: &Actor, grant: &Grant) -> Result<()> {
+        let Grant { id, expires, tool, agents, .. } = grant;
+        let action = Action::Grant {
+            grant: *id,
+            to: agents.last().cloned().unwrap_or_default(),
+            tool: tool.clone(),
+            expires: *expires,
+        };
+        self.enact_with(&actor.does(action), |connection| {
+            connection.execute(
+                "INSERT INTO grants VALUES (?, ?, ?)",
+                (id.as_bytes(), expires.as_millisecond(), Json::of(grant).text()),
+            )?;
+            Ok(())
+        })
+    }
+
+    fn enact_with(&self, event: &Event, also: impl FnOnce(&Connection) -> Result<()>) -> Result<()> {
+        let database = &mut *self.committer.database.lock();
+        database.enact(&database.turn()?, event, also)
     }
 
     /// Resolves if a flush fails or the log is found to have been tampered with.

@@ -28,6 +28,7 @@
 //! }
 //! ```
 
+pub mod approvals;
 pub mod code;
 pub mod config;
 pub mod edge;
@@ -40,5 +41,6 @@ pub mod oauth;
 pub mod secrets;
 pub mod state;
 pub mod target;
+pub mod tokens;
 
 pub use counterfoil_sandbox::run_if_keeper;

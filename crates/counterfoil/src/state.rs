@@ -1,23 +1,19 @@
-//! The private folder that holds the key, the store and sign-ins.
+//! The private folder that holds the keys, the store and sign-ins.
 
-use std::fs::{self, DirBuilder};
-use std::io::{self, ErrorKind, Write};
+use std::fs::DirBuilder;
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use counterfoil_core::keys::SigningKey;
-use counterfoil_store::{DATABASE_FILE, MissingCheckpoint, Store};
+use counterfoil_store::{Actor, MissingCheckpoint, Store, key_file};
 use etcetera::BaseStrategy;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-const KEY_FILE: &str = "key.jwk";
-
 #[derive(Clone)]
 pub struct State {
     folder: PathBuf,
-    key: Arc<SigningKey>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -38,12 +34,11 @@ impl State {
         Some(etcetera::choose_base_strategy().ok()?.state_dir()?.join("counterfoil"))
     }
 
-    /// Makes the folder and the key on first use.
+    /// Makes the folder on first use.
     pub fn open(folder: &Path) -> Result<Self, StateError> {
         let open = || {
             DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-            let folder = folder.canonicalize()?;
-            Ok(Self { key: load_key(&folder)?.into(), folder })
+            Ok(Self { folder: folder.canonicalize()? })
         };
         open().map_err(|cause| StateError { folder: folder.into(), cause })
     }
@@ -52,8 +47,9 @@ impl State {
         &self.folder
     }
 
-    pub fn key(&self) -> &SigningKey {
-        &self.key
+    /// What the owner approves calls with. It is made on first use.
+    pub fn owner_key(&self) -> io::Result<SigningKey> {
+        key_file::read_or_create(&self.folder.join("owner.jwk"))
     }
 
     pub fn sign_ins(&self) -> PathBuf {
@@ -61,26 +57,14 @@ impl State {
     }
 
     pub fn open_store(&self, if_missing: MissingCheckpoint) -> counterfoil_store::Result<Store> {
-        Store::open(&self.folder, self.key.clone(), if_missing)
+        Store::open(&self.folder, if_missing)
     }
 }
 
-fn load_key(folder: &Path) -> io::Result<SigningKey> {
-    // In this order, since another process may be making both right now, the key first.
-    let (has_store, path) = (folder.join(DATABASE_FILE).exists(), folder.join(KEY_FILE));
-    if !path.try_exists()? {
-        if has_store {
-            return Err(io::Error::other(format!("it has a log, but {KEY_FILE}, which signed it, is gone")));
-        }
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(draft, "{}", SigningKey::from_seed(rand::random()).map_err(io::Error::other)?.to_jwk())?;
-        draft.as_file().sync_all()?;
-        match draft.persist_noclobber(&path) {
-            Err(lost) if lost.error.kind() != ErrorKind::AlreadyExists => return Err(lost.error),
-            _ => fs::File::open(folder)?.sync_all()?,
-        }
-    }
-    SigningKey::from_jwk(&fs::read(path)?).map_err(|error| io::Error::other(format!("{KEY_FILE} is {error}")))
+/// This agent, doing something now.
+pub fn actor(agent: &str) -> Actor<'_> {
+    let time = Timestamp::now();
+    Actor { event: new_id(time), time, agent }
 }
 
 /// An id that sorts by time, which keeps the store's index compact.

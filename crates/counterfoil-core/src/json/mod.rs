@@ -109,6 +109,14 @@ impl Json {
         if copied == 0 { self } else { Self((replaced + text.get(copied..).unwrap_or_default()).into()) }
     }
 
+    /// The same value as most encoders write it: no white space, and no needless escape. Order and digits stay.
+    pub fn compact(&self) -> String {
+        let tokens = scan::tokens(self.text()).filter_map(|(_, span)| self.0.get(span));
+        let unescaped =
+            |token: &str| Some(Self::of(&scan::unquote(token).filter(|_| token.contains('\\'))?).to_string());
+        tokens.map(|token| unescaped(token).map_or(Cow::Borrowed(token), Cow::Owned)).collect()
+    }
+
     pub fn as_object(&self) -> Option<Object> {
         self.is_object().then(|| Object::from_members(self.members().collect()))
     }
@@ -236,6 +244,12 @@ mod tests {
         object.set("x", "y");
         assert_eq!(object.to_json().text(), r#"{"n":18446744073709551617,"x":"y","\u0061":"\ud800"}"#);
         assert_eq!(object.get("a").unwrap().as_str(), None);
+    }
+
+    #[test]
+    fn the_compact_form_changes_no_meaning() {
+        let spaced = json(r#"{ "b": [9007199254740993, 1.10], "\u0061": "\u00e9\/ \n", "c": "\ud800" }"#);
+        assert_eq!(spaced.compact(), r#"{"b":[9007199254740993,1.10],"a":"é/ \n","c":"\ud800"}"#);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Checks a whole log, entry by entry, trusting only a key.
+//! Checks a whole log, entry by entry, trusting only its keys.
 
 use jiff::Timestamp;
 use uuid::Uuid;
@@ -6,12 +6,14 @@ use uuid::Uuid;
 use super::merkle::Frontier;
 use super::{Checkpoint, Flaw};
 use crate::digest::Digest;
-use crate::jws;
+use crate::event::{Action, Event};
+use crate::jws::{Envelope, JwsError};
 use crate::keys::VerifierKey;
 use crate::receipt::{Entry, Payload};
 
 pub struct Audit<'a> {
-    key: &'a VerifierKey,
+    /// The key of the next entry, and those that are to follow it.
+    keys: &'a [VerifierKey],
     tree: Frontier,
     /// Those not yet reached, the nearest last.
     checkpoints: Vec<Checkpoint>,
@@ -20,10 +22,10 @@ pub struct Audit<'a> {
 }
 
 impl<'a> Audit<'a> {
-    /// The log must extend each of the checkpoints.
-    pub fn new(key: &'a VerifierKey, mut checkpoints: Vec<Checkpoint>) -> Self {
+    /// The log must extend each of the checkpoints, and pass from each key to the next.
+    pub fn new(keys: &'a [VerifierKey], mut checkpoints: Vec<Checkpoint>) -> Self {
         checkpoints.sort_by_key(|checkpoint| std::cmp::Reverse(checkpoint.size));
-        Self { key, tree: Frontier::default(), checkpoints, bare: Vec::new() }
+        Self { keys, tree: Frontier::default(), checkpoints, bare: Vec::new() }
     }
 
     pub fn size(&self) -> u64 {
@@ -36,7 +38,12 @@ impl<'a> Audit<'a> {
         while let Some(reached) = self.checkpoints.pop_if(|checkpoint| checkpoint.size == size) {
             reached.check(&self.tree)?;
         }
-        Ok((verify_entry(signed, size, self.key)?, self.tree.push(signed.as_bytes())))
+        let (key, later) = self.keys.split_first().ok_or(Flaw::OtherKeys)?;
+        let entry = verify_entry(signed, size, key)?;
+        if let Entry::Event(Event { action: Action::Rotate { key: next, .. }, .. }) = &entry {
+            self.keys = Some(later).filter(|later| later.first() == Some(next)).ok_or(Flaw::OtherKeys)?;
+        }
+        Ok((entry, self.tree.push(signed.as_bytes())))
     }
 
     /// Checks what a store holds beside the entry that was just checked.
@@ -45,7 +52,10 @@ impl<'a> Audit<'a> {
         match (entry, payload) {
             (Entry::Receipt(receipt), Some(payload)) if payload.belongs_to(&receipt.intent) => {}
             (Entry::Receipt(receipt), None) => self.bare.push((index, receipt.intent.id, receipt.intent.time)),
-            (Entry::Erasure(erasure), None) => self.bare.retain(|(_, id, time)| !erasure.erased.covers(*id, *time)),
+            (Entry::Event(Event { action: Action::Erase { erased }, .. }), None) => {
+                self.bare.retain(|(_, id, time)| !erased.covers(*id, *time))
+            }
+            (Entry::Event(_), None) => {}
             (_, Some(_)) => return Err(Flaw::ChangedPayload(index)),
         }
         Ok(())
@@ -55,12 +65,14 @@ impl<'a> Audit<'a> {
         self.checkpoints.iter().try_for_each(|checkpoint| checkpoint.check(&self.tree))?;
         match self.bare.first() {
             Some((index, ..)) => Err(Flaw::MissingPayload(*index)),
+            None if self.keys.len() != 1 => Err(Flaw::OtherKeys),
             None => Ok(Checkpoint::of(&self.tree)),
         }
     }
 }
 
-pub(super) fn verify_entry(signed: &str, index: u64, key: &VerifierKey) -> Result<Entry, Flaw> {
-    let entry = jws::check_signature(signed, key).and_then(|()| Entry::read_unverified(signed));
+fn verify_entry(signed: &str, index: u64, key: &VerifierKey) -> Result<Entry, Flaw> {
+    let is_signed = Envelope::open(signed).is_ok_and(|envelope| envelope.is_signed_by(key.key()));
+    let entry = if is_signed { Entry::read_unverified(signed) } else { Err(JwsError::BadSignature) };
     entry.map_err(|cause| Flaw::BadEntry { index, cause })
 }

@@ -38,7 +38,7 @@ impl Checkpoint {
         let (signed, ours) = (body.join("\n") + "\n", format!("— {} ", key.name()));
         let mut signatures = lines.filter_map(|line| BASE64.decode(line.strip_prefix(&ours)?).ok());
         let is_valid = |bytes: Vec<u8>| {
-            bytes.strip_prefix(&key.id()).is_some_and(|signature| key.signed(signed.as_bytes(), signature))
+            bytes.strip_prefix(&key.id()).is_some_and(|signature| key.key().signed(signed.as_bytes(), signature))
         };
         if origin == key.name() && signatures.any(is_valid) {
             Ok(checkpoint)

@@ -17,7 +17,9 @@ use crate::jws::JwsError;
 pub enum Flaw {
     #[error("not a well-formed {0}")]
     Malformed(&'static str),
-    #[error("the checkpoint has no valid signature from the key {0}")]
+    #[error(
+        "the checkpoint has no valid signature from this key of {0}; if the key was rotated, use the one of that time"
+    )]
     UnsignedCheckpoint(String),
     #[error("entry {index} was changed: {cause}")]
     BadEntry { index: u64, cause: JwsError },
@@ -33,6 +35,8 @@ pub enum Flaw {
     Cut { found: u64, signed: u64 },
     #[error("the first {0} entries are not those that a checkpoint signed: the log was rewritten or rolled back")]
     Forked(u64),
+    #[error("the log's keys are not those that its rotations name")]
+    OtherKeys,
     #[error("the proof does not lead from its receipt to its checkpoint")]
     BadProof,
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
 
-use super::{Checkpoint, Flaw, audit, checkpoint, merkle};
+use super::{Checkpoint, Flaw, checkpoint, merkle};
 use crate::digest::Digest;
 use crate::keys::VerifierKey;
 use crate::receipt::Entry;
@@ -24,12 +24,13 @@ pub struct Proof {
 }
 
 impl Proof {
+    /// The key is the checkpoint's, which vouches for the entry even if an earlier key signed that.
     pub fn verify(&self, key: &VerifierKey) -> Result<Entry, Flaw> {
         let Checkpoint { size, root } = Checkpoint::verify(&self.checkpoint, key)?;
         if merkle::root_from_path(self.entry.as_bytes(), self.index, size, &self.path) != Some(root) {
             return Err(Flaw::BadProof);
         }
-        audit::verify_entry(&self.entry, self.index, key)
+        Entry::read_unverified(&self.entry).map_err(|cause| Flaw::BadEntry { index: self.index, cause })
     }
 }
 

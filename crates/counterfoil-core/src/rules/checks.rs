@@ -11,7 +11,7 @@ use serde_json::Value;
 use url::{Host, Url};
 
 use super::subject::{climbs, without_idle_segments};
-use super::{Globs, Verdict, globs};
+use super::{Globs, UnknownFolder, Verdict, globs};
 use crate::json::{Decimal, Json};
 
 /// The file system, as far as rules need it.
@@ -170,21 +170,30 @@ impl Serialize for Pattern {
 #[serde(transparent)]
 pub struct Folder {
     path: String,
-    /// Fixed when the rules are compiled, so that a link made later cannot move the folder.
+    /// Where it led when the rules were compiled, so that a link made later cannot move it. A token's has only its path.
     #[serde(skip)]
     places: Vec<PathBuf>,
 }
 
 impl Folder {
-    pub fn locate(&mut self, paths: &dyn Paths) -> Result<(), String> {
-        let Readings { written, resolved } = paths.readings(&self.path).ok_or_else(|| self.path.clone())?;
+    pub fn locate(&mut self, paths: &dyn Paths) -> Result<(), UnknownFolder> {
+        let Readings { written, resolved } =
+            paths.readings(&self.path).ok_or_else(|| UnknownFolder(self.path.clone()))?;
         self.path = written.to_string_lossy().into();
         self.places = resolved.into_iter().chain([written]).collect();
         Ok(())
     }
 
+    pub fn fix(&mut self, paths: &dyn Paths) -> Result<(), UnknownFolder> {
+        self.locate(paths)?;
+        self.path =
+            std::mem::take(&mut self.places).first().map(|real| real.to_string_lossy().into()).unwrap_or_default();
+        Ok(())
+    }
+
     pub fn judge(&self, readings: &Readings) -> Verdict {
-        let holds = |path: &PathBuf| self.places.iter().any(|place| path.starts_with(place));
+        let holds =
+            |path: &PathBuf| path.starts_with(&self.path) || self.places.iter().any(|place| path.starts_with(place));
         match readings.resolved.iter().map(|path| holds(path).into()).reduce(Verdict::agreed) {
             Some(Verdict::No) if holds(&readings.written) => Verdict::Unclear,
             verdict => verdict.unwrap_or(Verdict::Unclear),

@@ -11,7 +11,7 @@ use super::{Paths, Verdict};
 use crate::json::{Ambiguity, Json};
 
 /// Every check that is present must hold.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a constraint, such as { equals = \"main\" } or { under = \"/home/me\" }")]
 pub struct Constraint {
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -16,17 +16,20 @@ impl Rules {
         let mut warnings = Vec::new();
         for rule in &self.rules {
             let label = &rule.label;
-            for glob in rule.tools.iter().flat_map(|globs| globs.unmatched(&names)).filter(|glob| !is_pending(glob)) {
+            for glob in
+                rule.scope.tools.iter().flat_map(|globs| globs.unmatched(&names)).filter(|glob| !is_pending(glob))
+            {
                 let hint = hint(nearest(glob, names.iter().copied()));
                 warnings.push(format!("{label}: `{glob}` matches no known tool{hint}"));
             }
             let awaits = |globs: &Globs| globs.patterns().iter().any(|glob| is_pending(glob));
-            if rule.args.is_empty() || rule.tools.as_ref().map_or(!pending.is_empty(), awaits) {
+            if rule.scope.args.is_empty() || rule.scope.tools.as_ref().map_or(!pending.is_empty(), awaits) {
                 continue;
             }
-            let named = tools.iter().filter(|(name, _)| rule.names(&Subject::new(Kind::Tool, name)) == Verdict::Yes);
+            let named =
+                tools.iter().filter(|(name, _)| rule.scope.names(&Subject::new(Kind::Tool, name)) == Verdict::Yes);
             let schemas: Vec<&Json> = named.map(|(_, schema)| schema).collect();
-            for argument in rule.args.keys().filter(|name| rule.tools.is_some() || *name != "uri") {
+            for argument in rule.scope.args.keys().filter(|name| rule.scope.tools.is_some() || *name != "uri") {
                 if !schemas.is_empty() && !schemas.iter().any(|schema| may_declare(schema, argument)) {
                     let known: Vec<_> =
                         schemas.iter().filter_map(|schema| schema.get("properties")?.as_object()).collect();

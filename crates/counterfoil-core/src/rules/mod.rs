@@ -1,24 +1,33 @@
 //! Decides whether an agent may make a call.
+//!
+//! A caller is a line of agents: the first, and each that it has delegated to. Only rules about the
+//! first can allow anything, so a sub-agent gains nothing by its name. Rules about any of them can restrict.
 
 mod checks;
 mod constraint;
 mod globs;
+mod index;
 mod lint;
 mod rule;
 mod schema;
+mod scope;
 mod subject;
 mod verdict;
 
 use std::collections::BTreeSet;
 
-pub use checks::{Paths, Readings};
+pub use checks::{AnyOf, Paths, Readings};
 pub use constraint::Constraint;
 pub use globs::Globs;
-pub use rule::{Decision, Rule};
+pub use rule::{Decision, Requirement, Rule};
 pub use schema::may_declare;
+pub use scope::{Scope, UnknownFolder};
 pub use subject::{Kind, Subject};
 pub use verdict::Verdict;
 
+use self::index::Index;
+use crate::approval::Quorum;
+use crate::budget::Money;
 use crate::digest::Digest;
 use crate::json::{Ambiguity, Json};
 
@@ -27,31 +36,36 @@ pub struct Rules {
     default: Decision,
     rules: Vec<Rule>,
     digest: Digest,
+    by_agent: Index,
+    by_name: [Index; 3],
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub struct Ruling {
+#[derive(Debug)]
+pub struct Ruling<'a> {
     pub decision: Decision,
     pub reason: String,
+    /// The rules that match, or may, and that want evidence, approval or payment.
+    pub demands: Vec<&'a Rule>,
+    default_asks: bool,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("the folder {folder:?} cannot be resolved")]
-pub struct UnknownFolder {
-    /// The index of the rule that names it.
-    pub rule: usize,
-    folder: String,
+/// Why people must approve a call.
+pub struct Asking {
+    pub reason: String,
+    pub quorums: BTreeSet<Quorum>,
+    /// If so, each such call is asked about: no standing grant covers it.
+    pub is_for_the_amount: bool,
 }
 
 impl Rules {
-    pub fn compile(default: Decision, mut rules: Vec<Rule>, paths: &dyn Paths) -> Result<Self, UnknownFolder> {
+    /// An error comes with the index of its rule.
+    pub fn compile(default: Decision, mut rules: Vec<Rule>, paths: &dyn Paths) -> Result<Self, (usize, UnknownFolder)> {
         for (index, rule) in rules.iter_mut().enumerate() {
             rule.label = match rule.label.as_str() {
                 "" => format!("rule {}", index + 1),
                 name => format!("rule {name:?}"),
             };
-            let mut folders = rule.args.values_mut().flat_map(Constraint::folders);
-            folders.try_for_each(|it| it.locate(paths)).map_err(|folder| UnknownFolder { rule: index, folder })?;
+            rule.scope.locate_folders(paths).map_err(|folder| (index, folder))?;
         }
         Ok(Self::new(default, rules))
     }
@@ -61,7 +75,16 @@ impl Rules {
     }
 
     fn new(default: Decision, rules: Vec<Rule>) -> Self {
-        Self { digest: Digest::of(&[Json::of(&(default, &rules)).text().as_bytes()]), default, rules }
+        let (mut by_agent, mut by_name) = (Index::default(), <[Index; 3]>::default());
+        for (place, rule) in rules.iter().enumerate() {
+            by_agent.add(place, rule.agents.as_ref());
+            for (kind, index) in Kind::ALL.into_iter().zip(&mut by_name) {
+                if rule.scope.globs(kind).is_some() || rule.scope.is_about_everything() {
+                    index.add(place, rule.scope.globs(kind));
+                }
+            }
+        }
+        Self { digest: Digest::of_value("rules", &(default, &rules)), default, rules, by_agent, by_name }
     }
 
     /// Changes with what the rules say, not with how their file is laid out.
@@ -69,38 +92,46 @@ impl Rules {
         self.digest
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Rule> {
+        self.rules.iter()
+    }
+
     /// The arguments must have passed [`Json::check_strict`].
     pub fn decide(
         &self,
-        agent: &str,
+        agents: &[String],
         subject: &Subject,
         arguments: &Json,
         paths: &dyn Paths,
-    ) -> Result<Ruling, Ambiguity> {
-        let mut strongest: Option<(&Rule, Verdict)> = None;
-        for rule in self.binding(agent) {
-            let verdict = rule.judge(subject, arguments, paths)?;
-            if rule.applies(verdict) && strongest.is_none_or(|(so_far, _)| rule.decision > so_far.decision) {
-                strongest = Some((rule, verdict));
+    ) -> Result<Ruling<'_>, Ambiguity> {
+        let (mut strongest, mut demands, mut has_match) = (None::<(&Rule, Verdict)>, Vec::new(), false);
+        for (rule, binds_first) in self.binding(agents, subject) {
+            let verdict = rule.scope.judge(subject, arguments, paths)?;
+            if verdict != Verdict::No && rule.has_demands() {
+                demands.push(rule);
+            }
+            if rule.applies(verdict) && (binds_first || rule.decision != Decision::Allow) {
+                has_match |= binds_first;
+                strongest = strongest.filter(|(so_far, _)| so_far.decision >= rule.decision).or(Some((rule, verdict)));
             }
         }
-        let (decision, reason) = match strongest {
+        let (decision, reason) = match strongest.filter(|(rule, _)| has_match || rule.decision > self.default) {
             Some((rule, Verdict::Yes)) => (rule.decision, rule.label.clone()),
             Some((rule, _)) => (rule.decision, format!("{}, which could not be ruled out", rule.label)),
             None => (self.default, format!("no rule matches, and the default is {}", self.default)),
         };
-        Ok(Ruling { decision, reason })
+        Ok(Ruling { decision, reason, demands, default_asks: !has_match && self.default == Decision::Ask })
     }
 
     /// The most lenient decision that any arguments could get.
-    pub fn best_case(&self, agent: &str, subject: &Subject) -> Decision {
+    pub fn best_case(&self, agents: &[String], subject: &Subject) -> Decision {
         let (mut certain, mut possible) = (Decision::Allow, self.default);
-        for rule in self.binding(agent) {
-            let applies = rule.applies(rule.names(subject));
-            if applies && rule.args.is_empty() {
+        for (rule, binds_first) in self.binding(agents, subject) {
+            let applies = rule.applies(rule.scope.names(subject));
+            if applies && rule.scope.args.is_empty() {
                 certain = certain.max(rule.decision);
             }
-            if applies || rule.globs(subject.kind).is_some_and(|globs| subject.could_match(globs)) {
+            if binds_first && (applies || rule.scope.could_name(subject)) {
                 possible = possible.min(rule.decision);
             }
         }
@@ -108,23 +139,25 @@ impl Rules {
     }
 
     /// Tells a caller that was refused what would be allowed instead.
-    pub fn advice(&self, agent: &str, subject: &Subject) -> String {
+    pub fn advice(&self, agents: &[String], subject: &Subject) -> String {
         let kind = subject.kind;
         let allowing = |rule: &&Rule| rule.decision == Decision::Allow;
-        let relevant = || self.binding(agent).filter(|rule| rule.applies(rule.names(subject)));
-        if self.best_case(agent, subject) != Decision::Allow {
-            let globs = self.binding(agent).filter(allowing).filter_map(|rule| rule.globs(kind));
+        if self.best_case(agents, subject) != Decision::Allow {
+            let own = self.iter().filter(allowing).filter(|rule| agents.first().is_some_and(|first| rule.binds(first)));
+            let globs = own.filter_map(|rule| rule.scope.globs(kind));
             let others: BTreeSet<&str> = globs.flat_map(Globs::patterns).map(String::as_str).collect();
             let others = others.into_iter().take(20).collect::<Vec<_>>().join(", ");
             let more =
                 if others.is_empty() { others } else { format!(" Other rules allow {kind}s that match: {others}.") };
             return format!("No arguments would allow this {kind}.{more}");
         }
-        let (allows, limits): (Vec<&Rule>, Vec<&Rule>) = relevant().partition(allowing);
+        let counted = self.binding(agents, subject).filter(|(rule, binds_first)| *binds_first || !allowing(rule));
+        let relevant = counted.map(|(rule, _)| rule).filter(|rule| rule.applies(rule.scope.names(subject)));
+        let (allows, limits): (Vec<&Rule>, Vec<&Rule>) = relevant.partition(allowing);
         let conditions =
-            |rules: &[&Rule]| rules.iter().map(|rule| rule.conditions()).collect::<Vec<_>>().join(", or when ");
+            |rules: &[&Rule]| rules.iter().map(|rule| rule.scope.conditions()).collect::<Vec<_>>().join(", or when ");
         let mut advice = String::from("It is allowed");
-        if allows.iter().all(|rule| !rule.args.is_empty()) {
+        if allows.iter().all(|rule| !rule.scope.args.is_empty()) {
             advice += &format!(" when {}", conditions(&allows));
         }
         if !limits.is_empty() {
@@ -133,8 +166,38 @@ impl Rules {
         advice + "."
     }
 
-    fn binding(&self, agent: &str) -> impl Iterator<Item = &Rule> {
-        self.rules.iter().filter(move |rule| rule.binds(agent))
+    /// In order, the rules about these agents that could be about this subject, each with whether it binds the first.
+    fn binding(&self, agents: &[String], subject: &Subject) -> impl Iterator<Item = (&Rule, bool)> {
+        let [tools, resources, prompts] = &self.by_name;
+        let by_name = match subject.kind {
+            Kind::Tool => tools,
+            Kind::Resource => resources,
+            Kind::Prompt => prompts,
+        };
+        let size = |lists: &Vec<&[usize]>| lists.iter().map(|list| list.len()).sum::<usize>();
+        let named = subject.spellings().map(|names| names.flat_map(|name| by_name.find(name)).collect());
+        let of_agents = agents.iter().flat_map(|agent| self.by_agent.find(agent)).collect();
+        let mut places = named.into_iter().chain([of_agents]).min_by_key(size).unwrap_or_default().concat();
+        places.sort_unstable();
+        places.dedup();
+        let rules = places.into_iter().filter_map(|place| self.rules.get(place));
+        rules.filter_map(|rule| Some((rule, agents.iter().position(|agent| rule.binds(agent))? == 0)))
+    }
+}
+
+impl Ruling<'_> {
+    /// `amounts` are what the call may come to: its price, and the most that its intent states.
+    /// With none, or with one in another currency, no threshold can be ruled out.
+    pub fn asking(&self, amounts: &[Money]) -> Option<Asking> {
+        let is_reached = |from| amounts.is_empty() || !amounts.iter().all(|amount| amount.is_known_to_be_under(from));
+        let for_amount = || self.demands.iter().filter(|rule| rule.ask_from.is_some_and(is_reached));
+        let reason = match (self.decision, for_amount().next()) {
+            (Decision::Ask, _) => self.reason.clone(),
+            (_, rule) => format!("{}, which asks from {}", rule?.label, rule?.ask_from?),
+        };
+        let asking = self.demands.iter().filter(|rule| rule.decision == Decision::Ask).chain(for_amount());
+        let quorums = asking.map(|rule| rule.quorum.clone()).chain(self.default_asks.then(Quorum::owner)).collect();
+        Some(Asking { reason, quorums, is_for_the_amount: for_amount().next().is_some() })
     }
 }
 

@@ -3,10 +3,14 @@
 use std::fmt;
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Constraint, Globs, Kind, Paths, Subject, Verdict, may_declare};
-use crate::json::{Ambiguity, Json};
+use super::{Constraint, Globs, Scope, Verdict, globs};
+use crate::approval::{OWNER, Quorum};
+use crate::budget::{Budget, Money, OtherCurrency, Purse};
+use crate::digest::Digest;
+use crate::terms::Charge;
 
 /// In order of strength: of the rules that match, the greatest decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -17,71 +21,122 @@ pub enum Decision {
     Deny,
 }
 
-impl fmt::Display for Decision {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(out)
-    }
+/// Evidence that a rule can demand of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Requirement {
+    Proof,
+    Nonce,
+    Intent,
+    Authorization,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(try_from = "Written")]
 pub struct Rule {
-    /// What refusals and receipts call this rule; its number by default.
-    #[serde(default, rename = "name")]
-    pub(super) label: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// What refusals and receipts call this rule.
+    pub label: String,
     pub(super) agents: Option<Globs>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) tools: Option<Globs>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) resources: Option<Globs>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) prompts: Option<Globs>,
-    #[serde(default)]
-    pub(super) args: IndexMap<String, Constraint>,
+    pub(super) scope: Scope,
     pub(super) decision: Decision,
+    pub require: Vec<Requirement>,
+    budget: Budget,
+    pub(super) ask_from: Option<Money>,
+    pub quorum: Quorum,
+    /// Its budget goes by its name, or else by what it is about, so that moving the rule resets nothing.
+    #[serde(skip)]
+    purse: Digest,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    #[serde(default)]
+    name: String,
+    agents: Option<Globs>,
+    tools: Option<Globs>,
+    resources: Option<Globs>,
+    prompts: Option<Globs>,
+    #[serde(default)]
+    args: IndexMap<String, Constraint>,
+    decision: Decision,
+    #[serde(default, deserialize_with = "globs::one_or_many")]
+    require: Vec<Requirement>,
+    #[serde(default)]
+    budget: Budget,
+    ask_from: Option<Money>,
+    approvers: Option<Vec<String>>,
+    quorum: Option<usize>,
+}
+
+impl TryFrom<Written> for Rule {
+    type Error = &'static str;
+
+    fn try_from(written: Written) -> Result<Self, Self::Error> {
+        let Written { name, agents, tools, resources, prompts, args, decision, require, budget, ask_from, .. } =
+            written;
+        let names_approvers = written.approvers.is_some() || written.quorum.is_some();
+        let approvers = written.approvers.unwrap_or(vec![OWNER.into()]).into_iter().collect();
+        let quorum = Quorum { needed: written.quorum.unwrap_or(1), approvers };
+        match decision {
+            Decision::Deny
+                if !require.is_empty() || budget != Budget::default() || ask_from.is_some() || names_approvers =>
+            {
+                return Err("a rule that denies takes no `require`, `budget`, `ask_from` or `approvers`");
+            }
+            Decision::Allow if names_approvers && ask_from.is_none() => {
+                return Err("`approvers` are asked only with decision = \"ask\", or with `ask_from`");
+            }
+            Decision::Ask if ask_from.is_some() => {
+                return Err("`ask_from` goes with decision = \"allow\": this rule asks at any amount");
+            }
+            _ if !(1..=quorum.approvers.len()).contains(&quorum.needed) => {
+                return Err("`quorum` must be from 1 to the number of `approvers`");
+            }
+            _ if budget.per.is_some() && budget.calls.is_none() && budget.money.is_none() => {
+                return Err("a budget's `per` needs `calls` or `money`");
+            }
+            _ => {}
+        }
+        let scope = Scope { tools, resources, prompts, args };
+        let purse = match name.is_empty() {
+            true => Digest::of_value("unnamed rule", &(&agents, &scope)),
+            false => Digest::of_value("named rule", &name),
+        };
+        Ok(Self { label: name, agents, scope, decision, require, budget, ask_from, quorum, purse })
+    }
 }
 
 impl Rule {
+    pub fn charges(&self, price: Option<Money>, now: Timestamp) -> Result<Vec<Charge>, OtherCurrency> {
+        self.budget.charges(&Purse { id: &self.purse.0, name: &self.label, expires: Timestamp::MAX }, price, now)
+    }
+
     pub(super) fn binds(&self, agent: &str) -> bool {
         self.agents.as_ref().is_none_or(|agents| agents.matches(agent))
-    }
-
-    pub(super) fn globs(&self, kind: Kind) -> Option<&Globs> {
-        match kind {
-            Kind::Tool => self.tools.as_ref(),
-            Kind::Resource => self.resources.as_ref(),
-            Kind::Prompt => self.prompts.as_ref(),
-        }
-    }
-
-    /// A rule that names no tool, resource or prompt is about all of them.
-    pub(super) fn names(&self, subject: &Subject) -> Verdict {
-        match self.globs(subject.kind) {
-            Some(globs) => subject.matches(globs),
-            None => (self.tools.is_none() && self.resources.is_none() && self.prompts.is_none()).into(),
-        }
-    }
-
-    pub(super) fn judge(&self, subject: &Subject, arguments: &Json, paths: &dyn Paths) -> Result<Verdict, Ambiguity> {
-        match self.names(subject) {
-            Verdict::No => Ok(Verdict::No),
-            named => self.args.iter().try_fold(named, |so_far, (name, constraint)| {
-                // An argument that the tool ignores is a decoy for those that it reads.
-                let is_read = subject.input_schema.is_none_or(|schema| may_declare(schema, name));
-                let at_most = if is_read { so_far } else { so_far.min(Verdict::Unclear) };
-                Ok(at_most.min(constraint.judge(name, arguments, paths)?))
-            }),
-        }
     }
 
     pub(super) fn applies(&self, verdict: Verdict) -> bool {
         verdict == Verdict::Yes || verdict == Verdict::Unclear && self.decision != Decision::Allow
     }
 
-    /// Such as "`path` is an absolute path under /notes and `lines` is at most 100".
-    pub(super) fn conditions(&self) -> String {
-        let each = self.args.iter().map(|(name, constraint)| format!("`{name}` is {constraint}"));
-        each.collect::<Vec<_>>().join(" and ")
+    /// Whether it wants more of a call than to match.
+    pub(super) fn has_demands(&self) -> bool {
+        self.decision == Decision::Ask
+            || !self.require.is_empty()
+            || !self.budget.is_unlimited()
+            || self.ask_from.is_some()
+    }
+}
+
+impl fmt::Display for Decision {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(out)
     }
 }

@@ -16,6 +16,10 @@ pub enum Kind {
     Prompt,
 }
 
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Tool, Self::Resource, Self::Prompt];
+}
+
 impl fmt::Display for Kind {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(match self {
@@ -73,6 +77,12 @@ impl<'a> Subject<'a> {
             self.aliases.push(normal);
         }
         self
+    }
+
+    /// Every name by which a glob could match it. `None` if that could be any.
+    pub(super) fn spellings(&self) -> Option<impl Iterator<Item = &str>> {
+        let is_definite = !self.climbs && self.template_start.is_none();
+        is_definite.then(|| self.aliases.iter().map(String::as_str).chain([self.name]))
     }
 
     pub fn matches(&self, globs: &Globs) -> Verdict {

@@ -30,7 +30,7 @@ fn tool(name: &str) -> Subject<'_> {
 fn verdict(name: &str, constraint: &str, arguments: &str) -> Verdict {
     let matches = |decision: Decision| {
         let rules = rules(Ask, &[&format!("args = {{ '{name}' = {{ {constraint} }} }}; decision = '{decision}'")]);
-        rules.decide("me", &tool("t"), &json(arguments), &OneLink).unwrap().decision == decision
+        rules.decide(&["me".into()], &tool("t"), &json(arguments), &OneLink).unwrap().decision == decision
     };
     match (matches(Allow), matches(Deny)) {
         (true, true) => Yes,
@@ -96,8 +96,8 @@ fn dotted_names_reach_into_objects_and_lists() {
 #[test]
 fn a_constrained_key_in_another_case_refuses_the_call() {
     let rules = rules(Ask, &["decision = 'allow'", "args.path.under = '/etc'; decision = 'deny'"]);
-    let ruling = rules.decide("me", &tool("t"), &json(r#"{"Path":"/etc/passwd"}"#), &OneLink);
-    assert_eq!(ruling, Err(Ambiguity::CaseVariant { found: "Path".into(), meant: "path".into() }));
+    let ruling = rules.decide(&["me".into()], &tool("t"), &json(r#"{"Path":"/etc/passwd"}"#), &OneLink);
+    assert_eq!(ruling.unwrap_err(), Ambiguity::CaseVariant { found: "Path".into(), meant: "path".into() });
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn an_argument_that_the_tool_ignores_earns_no_allow() {
     let rules = rules(Ask, &["args.path.under = '/notes'; decision = 'allow'"]);
     let decide = |schema: &str| {
         let (schema, arguments) = (json(schema), json(r#"{"path":"/notes","paths":["/etc/passwd"]}"#));
-        rules.decide("me", &tool("t").with_schema(Some(&schema)), &arguments, &OneLink).unwrap().decision
+        rules.decide(&["me".into()], &tool("t").with_schema(Some(&schema)), &arguments, &OneLink).unwrap().decision
     };
     assert_eq!(
         [r#"{"properties":{"paths":{}}}"#, r#"{"properties":{"path":{}}}"#, "{}"].map(decide),
@@ -117,13 +117,14 @@ fn an_argument_that_the_tool_ignores_earns_no_allow() {
 fn a_uri_cannot_be_respelled_past_a_rule() {
     let allow = "resources = 'file:///docs/*'; decision = 'allow'";
     let rules = rules(Ask, &[allow, "resources = 'file:///docs/secret*'; decision = 'deny'"]);
-    let decide = |uri| rules.decide("me", &Subject::new(Kind::Resource, uri), &json("{}"), &OneLink).unwrap().decision;
+    let decide =
+        |uri| rules.decide(&["me".into()], &Subject::new(Kind::Resource, uri), &json("{}"), &OneLink).unwrap().decision;
     assert_eq!([decide("file:///docs/a%20b"), decide("file:///other")], [Allow, Ask]);
     for uri in ["file:///docs/%73ecret", "file:///docs//secret", "file:///docs/%2e%2e/etc", "FILE:///docs/secret"] {
         assert_eq!(decide(uri), Deny, "{uri}");
     }
-    assert_eq!(rules.best_case("me", &Subject::template("file:///{path}")), Allow);
-    assert_eq!(rules.best_case("me", &Subject::template("db://{table}")), Ask);
+    assert_eq!(rules.best_case(&["me".into()], &Subject::template("file:///{path}")), Allow);
+    assert_eq!(rules.best_case(&["me".into()], &Subject::template("db://{table}")), Ask);
 }
 
 #[test]
@@ -135,15 +136,15 @@ fn a_refusal_says_what_would_be_allowed() {
             "name = 'keys'; args.path.glob = '*.key'; decision = 'deny'",
         ],
     );
-    let ruling = rules.decide("me", &tool("read"), &json(r#"{"path":"/notes/a.key"}"#), &OneLink);
-    assert_eq!(ruling, Ok(Ruling { decision: Deny, reason: "rule \"keys\"".into() }));
+    let ruling = rules.decide(&["me".into()], &tool("read"), &json(r#"{"path":"/notes/a.key"}"#), &OneLink);
+    assert_eq!(ruling.map(|ruling| (ruling.decision, ruling.reason)), Ok((Deny, "rule \"keys\"".into())));
     assert_eq!(
-        rules.advice("me", &tool("read")),
+        rules.advice(&["me".into()], &tool("read")),
         "It is allowed when `path` is an absolute path under /notes, \
          except when `path` is text that matches the glob *.key."
     );
     assert_eq!(
-        rules.advice("me", &tool("write")),
+        rules.advice(&["me".into()], &tool("write")),
         "No arguments would allow this tool. Other rules allow tools that match: read."
     );
 }
@@ -179,10 +180,56 @@ proptest! {
         arguments in r#"\{("n":([0-4]|null|\[1,4\]))?\}"#,
     ) {
         let mut texts: Vec<&str> = texts.iter().map(String::as_str).collect();
-        let decide = |texts: &[&str]| rules(Deny, texts).decide("me", &tool("a"), &json(&arguments), &OneLink).unwrap().decision;
+        let decide = |texts: &[&str]| rules(Deny, texts).decide(&["me".into()], &tool("a"), &json(&arguments), &OneLink).unwrap().decision;
         let decision = decide(&texts);
-        prop_assert!(decision >= rules(Deny, &texts).best_case("me", &tool("a")));
+        prop_assert!(decision >= rules(Deny, &texts).best_case(&["me".into()], &tool("a")));
         texts.reverse();
         prop_assert_eq!(decide(&texts), decision);
     }
+}
+
+#[test]
+fn a_sub_agent_gains_nothing_by_its_name() {
+    let rules = rules(
+        Deny,
+        &[
+            "agents = 'lead'; tools = ['read', 'write']; decision = 'allow'",
+            "agents = 'admin'; decision = 'allow'",
+            "agents = 'admin'; tools = 'pay'; decision = 'ask'",
+            "agents = 'intern'; tools = 'write'; decision = 'deny'",
+        ],
+    );
+    for (sub_agent, name, decision) in [
+        ("admin", "read", Allow),
+        ("admin", "drop", Deny),
+        ("admin", "pay", Deny),
+        ("intern", "read", Allow),
+        ("intern", "write", Deny),
+    ] {
+        let agents = ["lead".into(), sub_agent.into()];
+        assert_eq!(rules.decide(&agents, &tool(name), &json("{}"), &OneLink).unwrap().decision, decision);
+        assert_eq!(rules.best_case(&agents, &tool(name)), decision, "{sub_agent} {name}");
+    }
+}
+
+#[test]
+fn every_rule_that_asks_has_its_quorum() {
+    let rules = rules(
+        Ask,
+        &[
+            "tools = 'pay'; decision = 'allow'; ask_from = { amount = 100, currency = 'USD' }; approvers = ['a', 'b']",
+            "args.to.equals = 'abroad'; decision = 'ask'; approvers = ['b', 'c']; quorum = 2",
+        ],
+    );
+    let asked = |name, arguments, amounts: &[&str]| {
+        let ruling = rules.decide(&["me".into()], &tool(name), &json(arguments), &OneLink).unwrap();
+        let asking = ruling.asking(&amounts.iter().map(|amount| amount.parse().unwrap()).collect::<Vec<_>>());
+        asking.iter().flat_map(|asking| &asking.quorums).map(Quorum::to_string).collect::<Vec<_>>().join("; ")
+    };
+    assert_eq!(asked("pay", "{}", &["99 USD"]), "");
+    for amounts in [&["100 USD"][..], &["1 USD", "500 USD"], &["1 EUR"], &[]] {
+        assert_eq!(asked("pay", "{}", amounts), "1 of a, b");
+    }
+    assert_eq!(asked("pay", r#"{"to":"abroad"}"#, &["100 USD"]), "1 of a, b; 2 of b, c");
+    assert_eq!(asked("other", "{}", &[]), "owner");
 }

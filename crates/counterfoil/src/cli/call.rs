@@ -1,37 +1,67 @@
-//! `counterfoil tools` and `counterfoil call`.
+//! `counterfoil tools`, `call` and `preflight`.
 
 use std::io::Read;
+use std::path::PathBuf;
+use std::sync::{Arc, Once};
 
 use anyhow::Result;
-use counterfoil::gateway::{Call, Reply, Standing};
-use counterfoil::mcp::List;
+use counterfoil::gateway::{Access, Call, Method, Reply, Standing, Waits};
+use counterfoil::mcp::{Client, List, RpcError, meta};
 use counterfoil::target::Patience;
+use counterfoil_core::budget::Money;
+use counterfoil_core::digest::Digest;
+use counterfoil_core::evidence::{self, StatedIntent, call_digest};
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::receipt::Outcome;
 use counterfoil_core::rules::Decision;
 use counterfoil_core::text::clip;
+use futures_util::future::BoxFuture;
 
-use super::{Context, Exit, Mistake, output};
-
-#[derive(clap::Args)]
-pub struct ListOptions {
-    /// Act as this token's agent, within what it grants
-    #[arg(long, env = "COUNTERFOIL_TOKEN", hide_env_values = true)]
-    token: Option<String>,
-}
+use super::context::Credentials;
+use super::{Context, Exit, Mistake, key, output};
 
 #[derive(clap::Args)]
-pub struct Options {
+pub struct Aim {
     tool: String,
     /// The arguments, as a JSON object; `-` reads them from standard input
     #[arg(value_name = "JSON", default_value = "{}")]
     arguments: String,
     #[command(flatten)]
-    caller: ListOptions,
+    credentials: Credentials,
+    /// What the call is for
+    #[arg(long, value_name = "TEXT")]
+    purpose: Option<String>,
+    /// The most that it may cost, in whole minor units, such as 250USD
+    #[arg(long, value_name = "MONEY", requires = "purpose")]
+    max_amount: Option<Money>,
+    /// The model that asks for it
+    #[arg(long, value_name = "ID")]
+    model: Option<String>,
 }
 
-pub async fn list(context: &Context, options: ListOptions) -> Result<Exit> {
-    let command = async |access: counterfoil::gateway::Access| {
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    aim: Aim,
+    /// If it needs approval, wait for the answer
+    #[arg(long)]
+    wait: bool,
+    /// What `preflight` printed for this call
+    #[arg(long)]
+    nonce: Option<String>,
+    /// For the outside decision service
+    #[arg(long, value_name = "TEXT", env = "COUNTERFOIL_AUTHORIZATION", hide_env_values = true)]
+    authorization: Option<String>,
+    /// An approver's signature over the call's proposal; may be repeated
+    #[arg(long, value_name = "FILE")]
+    approval: Vec<PathBuf>,
+}
+
+/// Says once what a call is waiting for.
+struct Terminal(Once);
+
+pub async fn list(context: &Context, credentials: Credentials) -> Result<Exit> {
+    let command = async |access: Access| {
         let tools = access.list(List::Tools).await;
         let text = |tool: &Json, key| tool.get(key).and_then(|text| text.decode::<String>()).unwrap_or_default();
         let width = tools.iter().map(|tool| text(tool, "name").len()).max().unwrap_or_default();
@@ -52,21 +82,61 @@ pub async fn list(context: &Context, options: ListOptions) -> Result<Exit> {
         }
         Ok(Exit::Done)
     };
-    context.with_access(options.token.as_deref(), command).await
+    context.with_access(&credentials, None, command).await
 }
 
-pub async fn run(context: &Context, options: Options) -> Result<Exit> {
-    let mut text = options.arguments;
-    if text == "-" {
-        let mut bytes = Vec::new();
-        std::io::stdin().read_to_end(&mut bytes)?;
-        text = counterfoil::files::decode(&bytes).map_err(|error| Mistake::Usage(format!("the arguments: {error}")))?;
-    }
-    let arguments = Json::parse(text).map_err(|error| Mistake::Usage(format!("the arguments are {error}")))?;
-    let command = async |access: counterfoil::gateway::Access| {
-        show(access.call(Call::tool(&options.tool, arguments)).await, context.json)
+pub async fn run(context: &Context, Options { aim, wait, nonce, authorization, approval }: Options) -> Result<Exit> {
+    let (mut call, digest) = aim.call(wait)?;
+    (call.evidence.nonce, call.evidence.authorization) = (nonce, authorization);
+    call.evidence.approvals = approval.iter().map(|path| key::text_of(path)).collect::<Result<_>>()?;
+    context
+        .with_access(&aim.credentials, Some(digest), async |access| show(access.call(call).await, context.json))
+        .await
+}
+
+pub async fn preflight(context: &Context, aim: Aim) -> Result<Exit> {
+    let (call, digest) = aim.call(false)?;
+    let command = async |access: Access| {
+        let preflight = access.preflight(call).await.map_err(|error| match error.code() {
+            Some(RpcError::REFUSED) => Mistake::Refused(error.to_string()).into(),
+            Some(RpcError::INVALID_PARAMS) => Mistake::Usage(error.to_string()).into(),
+            _ => anyhow::Error::from(error),
+        })?;
+        if context.json { output::json(Object::from(preflight)) } else { output::line(preflight.nonce) }?;
+        Ok(Exit::Done)
     };
-    context.with_access(options.caller.token.as_deref(), command).await
+    context.with_access(&aim.credentials, Some(digest), command).await
+}
+
+impl Aim {
+    fn call(&self, waits: bool) -> Result<(Call, Digest)> {
+        let mut text = self.arguments.clone();
+        if text == "-" {
+            let mut bytes = Vec::new();
+            std::io::stdin().read_to_end(&mut bytes)?;
+            text = counterfoil::files::decode(&bytes)
+                .map_err(|error| Mistake::Usage(format!("the arguments: {error}")))?;
+        }
+        let arguments = Json::parse(text).map_err(|error| Mistake::Usage(format!("the arguments are {error}")))?;
+        let digest = call_digest(Method::CallTool.name(), &self.tool, &arguments);
+        let intent =
+            self.purpose.clone().map(|purpose| Json::of(&StatedIntent { purpose, max_amount: self.max_amount }));
+        let stated = [("intent", intent), ("model", self.model.as_deref().map(Json::from))];
+        let stated = stated.into_iter().filter_map(|(name, value)| Some(([evidence::PREFIX, name].concat(), value?)));
+        let mut params = Object::default().with("name", self.tool.as_str()).with("arguments", arguments);
+        params
+            .edit("_meta", |all| *all = stated.chain(waits.then(|| (meta::PROGRESS.into(), "call".into()))).collect());
+        let mut call = Call::new(Method::CallTool, params, Arc::new(Terminal(Once::new())));
+        call.waits = if waits { Waits::UntilDeadline } else { Waits::Never };
+        Ok((call, digest))
+    }
+}
+
+impl Client for Terminal {
+    fn notify<'a>(&'a self, _: &'a str, params: Object) -> BoxFuture<'a, ()> {
+        params.str("message").inspect(|message| self.0.call_once(|| output::note(message)));
+        Box::pin(async {})
+    }
 }
 
 fn show(reply: Reply, as_json: bool) -> Result<Exit> {
@@ -74,6 +144,7 @@ fn show(reply: Reply, as_json: bool) -> Result<Exit> {
         (_, _, None) => Exit::Failed,
         (Standing::Invalid, ..) => Exit::Usage,
         (Standing::Refused, ..) => Exit::Refused,
+        (Standing::Waiting, ..) => Exit::Waiting,
         (Standing::Sound, Outcome::Ok, _) => Exit::Done,
         (Standing::Sound, ..) => Exit::Failed,
     };

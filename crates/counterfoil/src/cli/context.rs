@@ -6,12 +6,16 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use counterfoil::config::Config;
-use counterfoil::gateway::{Access, Caller, Gateway, OpenError, check_agent_name};
+use counterfoil::gateway::{Access, Caller, Denial, Gateway, OpenError};
 use counterfoil::mcp::Dialect;
-use counterfoil::state::State;
+use counterfoil::state::{State, new_secret};
+use counterfoil_core::digest::Digest;
+use counterfoil_core::token::{Proof, Token, check_agent_name};
+use counterfoil_store::{MissingCheckpoint, Store};
+use jiff::Timestamp;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Exit, Mistake};
+use super::{Exit, Mistake, key};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -56,6 +60,10 @@ impl Context {
         Ok(State::open(&self.state_folder()?)?)
     }
 
+    pub fn store(&self) -> Result<Store> {
+        self.state()?.open_store(MissingCheckpoint::Refuse).context("cannot open the log")
+    }
+
     pub fn gateway(&self, config: Config) -> Result<Arc<Gateway>> {
         Gateway::open(config, self.state()?).map_err(|error| match error {
             OpenError::Lock(_) => Mistake::Usage(error.to_string()).into(),
@@ -74,21 +82,50 @@ impl Context {
         outcome
     }
 
+    /// `call` is what a proof of possession is to be for.
     pub async fn with_access(
         &self,
-        token: Option<&str>,
+        credentials: &Credentials,
+        call: Option<Digest>,
         command: impl AsyncFnOnce(Access) -> Result<Exit>,
     ) -> Result<Exit> {
         self.with_gateway(async |gateway| {
-            let caller = match token {
-                Some(token) => {
-                    gateway.authenticate(token.trim()).map_err(|error| Mistake::Refused(error.to_string()))?
-                }
-                None => Caller::local(self.agent()),
-            };
+            let caller = self.caller(gateway, credentials, call).await?;
+            // A call is refused in the pipeline, where it gets its receipt.
+            if call.is_none() {
+                gateway.check(&caller).map_err(refusal)?;
+            }
             command(gateway.access(caller, Dialect::default(), None)?).await
         })
         .await
+    }
+
+    pub async fn caller(&self, gateway: &Gateway, credentials: &Credentials, call: Option<Digest>) -> Result<Caller> {
+        let Some(token) = credentials.token.as_deref().map(str::trim) else { return Ok(Caller::local(self.agent())) };
+        let bound = Token::read_unverified(token).ok().filter(|token| token.holder().is_some());
+        let prove = |(bound, path): (Token, &PathBuf)| {
+            let (audience, key) = (&bound.last().audience, key::private(path)?);
+            anyhow::Ok(Proof::sign(token, Proof::WITHOUT_HTTP, audience, call, new_secret(), Timestamp::now(), &key))
+        };
+        let proof = bound.zip(credentials.key.as_ref()).map(prove).transpose()?;
+        gateway.authenticate_without_http(token, proof.as_deref()).await.map_err(refusal)
+    }
+}
+
+#[derive(clap::Args, Default)]
+pub struct Credentials {
+    /// Act as this token's agent, within what it grants
+    #[arg(long, env = "COUNTERFOIL_TOKEN", hide_env_values = true)]
+    pub token: Option<String>,
+    /// The key of the token's holder
+    #[arg(long, value_name = "FILE", env = "COUNTERFOIL_KEY")]
+    pub key: Option<PathBuf>,
+}
+
+pub fn refusal(denial: Denial) -> anyhow::Error {
+    match denial {
+        Denial::Token(error) => Mistake::Refused(error.to_string()).into(),
+        Denial::Store(error) => error.into(),
     }
 }
 

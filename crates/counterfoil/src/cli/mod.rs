@@ -1,15 +1,18 @@
 //! The command line.
 
+mod approvals;
 mod call;
 mod context;
 mod diagnostics;
 mod init;
+mod key;
 mod lock;
 mod log;
 mod login;
 mod output;
 mod serve;
 mod status;
+mod stop;
 mod token;
 
 use std::io::{self, ErrorKind};
@@ -31,7 +34,7 @@ struct Cli {
     command: Command,
 }
 
-const EXIT_STATUSES: &str = "Exit status: 0 done, 1 failed, 2 bad usage or config, 3 refused.";
+const EXIT_STATUSES: &str = "Exit status: 0 done, 1 failed, 2 bad usage or config, 3 refused, 4 waiting for approval.";
 
 #[derive(Subcommand)]
 enum Command {
@@ -40,18 +43,35 @@ enum Command {
     /// Run the gateway, over stdio or HTTP
     Serve(serve::Options),
     /// List the tools that the agent could call
-    Tools(call::ListOptions),
+    Tools(context::Credentials),
     /// Call a tool, under the rules and with a receipt
-    Call(call::Options),
+    Call(Box<call::Options>),
+    /// Judge a call without making it, and print a nonce for it
+    Preflight(call::Aim),
+    /// Show the calls that wait for approval
+    Approvals(approvals::ListOptions),
+    /// Approve a waiting call
+    Approve(approvals::ApproveOptions),
+    /// Reject a waiting call
+    Reject(approvals::Ballot),
+    /// List or withdraw what has been allowed ahead
+    Grants(approvals::GrantOptions),
+    /// Cancel and refuse all calls, in every gateway on this state folder
+    Stop,
+    /// Allow calls again
+    Resume,
     /// Start each server, and show how it is doing
     Status,
     /// Pin each server's code and definitions in counterfoil.lock
     Lock(lock::Options),
     /// Show, prove and verify what has happened
     Log(Box<log::Options>),
-    /// Issue and inspect the tokens that HTTP callers need
+    /// Issue, delegate, inspect and revoke tokens
     #[command(subcommand)]
-    Token(token::Command),
+    Token(Box<token::Command>),
+    /// Make a key for a holder or an approver, or rotate the gateway's
+    #[command(subcommand)]
+    Key(key::Command),
     /// Sign in to a remote server
     Login(login::Options),
     /// Forget the sign-in to a remote server
@@ -64,6 +84,7 @@ enum Exit {
     Failed = 1,
     Usage = 2,
     Refused = 3,
+    Waiting = 4,
 }
 
 /// An error with an exit status other than that of failure.
@@ -99,11 +120,19 @@ fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Init(options) => block_on(init::run(context, options)),
         Command::Serve(options) => block_on(serve::run(context, options)),
         Command::Tools(options) => block_on(call::list(context, options)),
-        Command::Call(options) => block_on(call::run(context, options)),
+        Command::Call(options) => block_on(call::run(context, *options)),
         Command::Status => block_on(status::run(context)),
         Command::Lock(options) => block_on(lock::run(context, options)),
         Command::Log(options) => log::run(context, *options),
-        Command::Token(command) => token::run(context, command),
+        Command::Preflight(aim) => block_on(call::preflight(context, aim)),
+        Command::Approvals(options) => approvals::list(context, &options),
+        Command::Approve(options) => approvals::approve(context, options),
+        Command::Reject(ballot) => approvals::reject(context, &ballot),
+        Command::Grants(options) => approvals::grants(context, &options),
+        Command::Stop => stop::set(context, true),
+        Command::Resume => stop::set(context, false),
+        Command::Token(command) => token::run(context, *command),
+        Command::Key(command) => key::run(context, command),
         Command::Login(options) => block_on(login::login(context, options)),
         Command::Logout { server } => block_on(login::logout(context, &server)),
     }

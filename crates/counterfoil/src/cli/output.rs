@@ -5,9 +5,16 @@ use std::io::{self, IsTerminal, Write};
 
 use counterfoil_core::json::Json;
 use counterfoil_core::text::visible;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 pub fn line(text: impl Display) -> io::Result<()> {
     writeln!(io::stdout(), "{}", visible(&text.to_string()))
+}
+
+/// For the person, and so on standard error.
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", visible(&text.to_string()));
 }
 
 /// JSON keeps its value when its hidden characters are escaped, once its white space is plain.
@@ -20,6 +27,10 @@ pub fn text(text: &str) -> io::Result<()> {
     let mut out = io::stdout();
     out.write_all(if out.is_terminal() { visible_lines(text) } else { text.into() }.as_bytes())?;
     if text.ends_with('\n') { Ok(()) } else { writeln!(out) }
+}
+
+pub fn local_time(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
 }
 
 pub fn visible_lines(text: &str) -> String {

@@ -11,7 +11,7 @@ use counterfoil::gateway::Caller;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::context::{Context, stop_signal};
+use super::context::{Context, Credentials, refusal, stop_signal};
 use super::{Exit, Mistake};
 
 #[derive(clap::Args)]
@@ -25,6 +25,9 @@ pub struct Options {
     /// A host name that the gateway is reached by, such as a proxy's
     #[arg(long, value_name = "NAME", requires = "http")]
     allow_host: Vec<String>,
+    /// On stdio, act as this token's agent, within what it grants
+    #[arg(long, env = "COUNTERFOIL_TOKEN", hide_env_values = true)]
+    token: Option<String>,
     /// Refuse to add to the lock: a server that is not in it does not start
     #[arg(long, conflicts_with = "command")]
     locked: bool,
@@ -56,18 +59,22 @@ pub async fn run(context: &Context, options: Options) -> Result<Exit> {
     };
     let has_context = !config.context_roots.is_empty();
     let (gateway, stop, signalled) = (context.gateway(config)?, CancellationToken::new(), stop_signal()?);
-    let caller = Caller::local(context.agent());
 
     let serving = async {
         let Some(address) = options.http else {
             if std::io::stdin().is_terminal() {
                 tracing::info!("Waiting for an MCP client on standard input. To try it by hand, add --http.");
             }
+            let caller = context.caller(&gateway, &Credentials { token: options.token, key: None }, None).await?;
+            gateway.check(&caller).map_err(refusal)?;
             return Ok(stdio::serve(&gateway, caller, &stop).await?);
         };
         let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
         welcome(listener.local_addr()?, options.anonymous, has_context);
-        let options = http::Options { anonymous: options.anonymous.then_some(caller), hosts: options.allow_host };
+        let options = http::Options {
+            anonymous: options.anonymous.then(|| Caller::local(context.agent())),
+            hosts: options.allow_host,
+        };
         Ok(http::serve(&gateway, listener, options, &stop).await?)
     };
     let watching = async {

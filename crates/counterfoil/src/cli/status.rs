@@ -9,6 +9,7 @@ use counterfoil::gateway::Access;
 use counterfoil::mcp::List;
 use counterfoil::target::{Instance, Patience, Report, Server};
 use counterfoil_core::json::Json;
+use counterfoil_core::terms::ALL_CALLS;
 use counterfoil_sandbox::{Network, Sandbox};
 use serde::Serialize;
 
@@ -46,13 +47,16 @@ pub async fn run(context: &Context) -> Result<Exit> {
             output::line(format_args!("Config  {}", context.config_path()?.display()))?;
             output::line(format_args!("State   {}", context.state()?.folder().display()))?;
         }
+        if context.store()?.standing()?.has_ended(ALL_CALLS) {
+            tracing::warn!("{}", super::stop::STOPPED);
+        }
         let statuses: Vec<_> = servers.iter().map(|server| Status::of(server)).collect();
         for status in &statuses {
             if context.json { output::json(Json::of(status)) } else { status.show() }?;
         }
         Ok(if statuses.iter().all(|status| status.state == "ready") { Exit::Done } else { Exit::Failed })
     };
-    context.with_access(None, command).await
+    context.with_access(&Default::default(), None, command).await
 }
 
 impl Status {

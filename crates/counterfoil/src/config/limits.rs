@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo};
+use counterfoil_core::period::Period;
+use counterfoil_core::token::Bounds;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
@@ -16,6 +17,7 @@ pub struct Limits {
     pub tools: usize,
     #[serde(deserialize_with = "bytes")]
     pub token_bytes: usize,
+    pub token_links: usize,
     /// How long a call may go without progress.
     #[serde(deserialize_with = "duration")]
     pub call_timeout: Duration,
@@ -33,6 +35,19 @@ pub struct Limits {
     /// The arguments of all open calls together.
     #[serde(deserialize_with = "bytes")]
     pub open_bytes: usize,
+    /// For one agent and all that it has delegated to, as is the next.
+    pub pending_approvals: usize,
+    /// Further refusals share a counted receipt.
+    pub refusals_per_hour: u64,
+    /// The arguments of a call that people are asked to approve.
+    #[serde(deserialize_with = "bytes")]
+    pub approval_bytes: usize,
+}
+
+impl Limits {
+    pub fn token(&self) -> Bounds {
+        Bounds { bytes: self.token_bytes, links: self.token_links }
+    }
 }
 
 impl Default for Limits {
@@ -42,6 +57,7 @@ impl Default for Limits {
             argument_depth: 128,
             tools: 10_000,
             token_bytes: 64 << 10,
+            token_links: 16,
             call_timeout: Duration::from_mins(10),
             kept_argument_bytes: 4 << 10,
             start_timeout: Duration::from_mins(1),
@@ -50,21 +66,15 @@ impl Default for Limits {
             processes: 256,
             open_calls: 10_000,
             open_bytes: 256 << 20,
+            pending_approvals: 20,
+            refusals_per_hour: 1000,
+            approval_bytes: 1 << 20,
         }
     }
 }
 
-/// Reads "90s", "10m", "1h 30m" or "7d".
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    const CENTURY: Duration = Duration::from_hours(24 * 36_525);
-    let signed = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let duration = signed.ok().and_then(|signed| Duration::try_from(signed).ok());
-    let duration = duration.filter(|duration| !duration.is_zero() && *duration <= CENTURY);
-    duration.ok_or_else(|| "expected a length of time, such as \"30s\", \"10m\", \"12h\" or \"7d\"".into())
-}
-
 fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
-    parse_duration(&String::deserialize(input).unwrap_or_default()).map_err(D::Error::custom)
+    Period::deserialize(input).map(Period::duration)
 }
 
 fn bytes<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {

@@ -1,7 +1,10 @@
 //! `counterfoil.toml`.
 
+mod approvals;
+mod authorization;
 mod limits;
 mod prepare;
+mod prices;
 mod problem;
 mod remote;
 mod sandbox;
@@ -12,7 +15,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fmt, path};
 
-use counterfoil_core::rules::{Decision, Globs, Rule, Rules, UnknownFolder};
+use counterfoil_core::approval::Approvers;
+use counterfoil_core::rules::{Decision, Globs, Requirement, Rule, Rules};
 use counterfoil_sandbox::Launch;
 use etcetera::BaseStrategy;
 use indexmap::IndexMap;
@@ -20,11 +24,16 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, Deserializer};
 
-pub use limits::{Limits, parse_duration};
+pub use approvals::Approvals;
+pub use authorization::Authorization;
+pub use limits::Limits;
+pub use prices::Prices;
 pub use problem::ConfigError;
 pub use remote::{Address, Remote};
 pub use server::{Local, Naming, ServerConfig, Transport, Upstream};
 
+use self::approvals::{ApproversTable, check_approvers};
+use self::authorization::AuthorizationTable;
 use self::problem::Problem;
 use self::server::ServerTable;
 use crate::files::{self, LocalPaths};
@@ -37,6 +46,9 @@ pub struct Config {
     /// The folders that `context__read` may read, resolved. Without any, it is not listed.
     pub context_roots: Vec<PathBuf>,
     pub limits: Limits,
+    pub approvers: Approvers,
+    pub approvals: Approvals,
+    pub authorization: Option<Authorization>,
     /// The file that it is from, beside which the lock is.
     pub path: Option<PathBuf>,
     /// Refuses to add to the lock.
@@ -65,6 +77,11 @@ struct File {
     rules: Vec<Spanned<Rule>>,
     #[serde(default)]
     limits: Limits,
+    #[serde(default)]
+    approvers: ApproversTable,
+    #[serde(default)]
+    approvals: Approvals,
+    authorization: Option<AuthorizationTable>,
 }
 
 #[derive(Deserialize)]
@@ -77,6 +94,11 @@ impl Config {
     /// Never in the working folder: a cloned repository must not start programs.
     pub fn default_path() -> Option<PathBuf> {
         Some(etcetera::choose_base_strategy().ok()?.config_dir().join("counterfoil/counterfoil.toml"))
+    }
+
+    /// Where its relative paths start.
+    pub fn folder(&self) -> &Path {
+        self.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("."))
     }
 
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
@@ -118,9 +140,17 @@ impl Config {
         let upstream = Upstream { name, transport, folder: ".".into(), shared: false, sampling: true, pin: false };
         Self {
             rules: Rules::allow_all(),
-            servers: vec![ServerConfig { upstream, naming: Naming::Verbatim, read_only: Globs::default() }],
+            servers: vec![ServerConfig {
+                upstream,
+                naming: Naming::Verbatim,
+                read_only: Globs::default(),
+                prices: Prices::default(),
+            }],
             context_roots: Vec::new(),
             limits: Limits::default(),
+            approvers: Approvers::new(),
+            approvals: Approvals::default(),
+            authorization: None,
             path: None,
             is_locked: false,
             secrets: Secrets::default(),
@@ -136,9 +166,17 @@ impl File {
                 "the default is \"ask\" or \"deny\"; to allow everything, add a rule with decision = \"allow\"";
             return Err(Problem::at(default.span(), advice));
         }
+        let approvers = check_approvers(self.approvers, &self.rules)?;
+        let consults = |rule: &&Spanned<Rule>| rule.get_ref().require.contains(&Requirement::Authorization);
+        if let Some(rule) = self.rules.iter().find(consults).filter(|_| self.authorization.is_none()) {
+            return Err(Problem::at(
+                rule.span(),
+                "this rule requires an authorization, and there is no [authorization] service",
+            ));
+        }
         let (spans, rules): (Vec<_>, _) = self.rules.into_iter().map(|rule| (rule.span(), rule.into_inner())).unzip();
         let rules = Rules::compile(default.into_inner(), rules, &LocalPaths::new(Some(folder)));
-        let place = |error: UnknownFolder| Problem::at(spans.get(error.rule).cloned().unwrap_or_default(), error);
+        let place = |(rule, error)| Problem::at(spans.get::<usize>(rule).cloned().unwrap_or_default(), error);
 
         let resolve_root = |root: Spanned<PathBuf>| {
             let path = folder.join(root.get_ref());
@@ -155,6 +193,9 @@ impl File {
                 .map(resolve_root)
                 .collect::<Result<_, _>>()?,
             limits: self.limits,
+            approvers,
+            approvals: self.approvals,
+            authorization: self.authorization.map(AuthorizationTable::check).transpose()?,
             path: None,
             is_locked: false,
             secrets: Secrets::default(),

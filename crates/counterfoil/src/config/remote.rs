@@ -3,8 +3,11 @@
 use std::path::Path;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
+use indexmap::IndexMap;
+use toml::Spanned;
 use url::Url;
 
+use super::problem::Problem;
 use crate::oauth;
 use crate::secrets::{Masks, Setting};
 
@@ -23,6 +26,19 @@ pub struct Address {
 }
 
 impl Remote {
+    pub(super) fn new(
+        url: Spanned<Setting>,
+        headers: IndexMap<String, Spanned<Setting>>,
+        oauth: oauth::Settings,
+    ) -> Result<Self, Problem> {
+        url.get_ref().plain().map(parse_url).transpose().map_err(|cause| Problem::at(url.span(), cause))?;
+        Ok(Self { url: url.into_inner(), headers: headers.into_iter().map(header).collect::<Result<_, _>>()?, oauth })
+    }
+
+    pub fn settings(&self) -> impl Iterator<Item = (&str, &Setting)> {
+        self.headers.iter().map(|(name, setting)| (name.as_str(), setting)).chain([("", &self.url)])
+    }
+
     pub async fn address(&self, folder: &Path, masks: &Masks) -> Result<Address, String> {
         let mut headers = HeaderMap::new();
         for (name, setting) in &self.headers {
@@ -54,5 +70,13 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
         Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => Err("a URL must start with http:// or https://".into()),
         Err(error) => Err(format!("the URL is not valid: {error}")),
+    }
+}
+
+fn header((name, value): (String, Spanned<Setting>)) -> Result<(HeaderName, Setting), Problem> {
+    let is_valid = value.get_ref().plain().is_none_or(|text| text.trim().parse::<HeaderValue>().is_ok());
+    match name.parse() {
+        Ok(name) if is_valid => Ok((name, value.into_inner())),
+        _ => Err(Problem::at(value.span(), format!("the header `{name}` holds a character that HTTP does not allow"))),
     }
 }

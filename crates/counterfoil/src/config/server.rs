@@ -5,16 +5,17 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use counterfoil_core::budget::Currency;
 use counterfoil_core::names::{self, MAX_PREFIX_LENGTH};
 use counterfoil_core::rules::Globs;
 use counterfoil_sandbox::{Launch, Sandbox};
-use http::{HeaderName, HeaderValue};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::prices::{Prices, PricesTable};
 use super::problem::Problem;
-use super::remote::{Remote, parse_url};
+use super::remote::Remote;
 use super::sandbox::SandboxSetting;
 use crate::oauth;
 use crate::secrets::{Setting, Source};
@@ -43,6 +44,7 @@ pub struct ServerConfig {
     pub upstream: Upstream,
     pub naming: Naming,
     pub read_only: Globs,
+    pub prices: Prices,
 }
 
 /// The part of a server's config that a running server depends on.
@@ -114,12 +116,7 @@ impl Upstream {
                 let args = [""].into_iter().chain(flags).zip(local.args.iter().map(|(_, setting)| setting));
                 local.env.iter().map(|(name, setting)| (name.as_str(), setting)).chain(args).collect()
             }
-            Transport::Http(remote) => remote
-                .headers
-                .iter()
-                .map(|(name, setting)| (name.as_str(), setting))
-                .chain([("", &remote.url)])
-                .collect(),
+            Transport::Http(remote) => remote.settings().collect(),
         }
     }
 }
@@ -145,6 +142,9 @@ pub struct ServerTable {
     #[serde(default)]
     sampling: bool,
     pin: Option<bool>,
+    #[serde(default)]
+    prices: PricesTable,
+    currency: Option<Currency>,
 }
 
 impl ServerTable {
@@ -164,11 +164,9 @@ impl ServerTable {
                 return problem("has a space in its `command`; put its arguments in `args`");
             }
             (Some(command), None) => Transport::Stdio(self.local(command, folder).into()),
-            (None, Some(url)) => {
-                url.get_ref().plain().map(parse_url).transpose().map_err(|cause| Problem::at(url.span(), cause))?;
-                let headers = self.headers.into_iter().flatten().map(header).collect::<Result<_, _>>()?;
-                Transport::Http(Remote { url: url.into_inner(), headers, oauth: self.oauth.unwrap_or_default() }.into())
-            }
+            (None, Some(url)) => Transport::Http(
+                Remote::new(url, self.headers.unwrap_or_default(), self.oauth.unwrap_or_default())?.into(),
+            ),
             _ => return problem("needs either a `command` or a `url`"),
         };
         let prefix = match self.prefix {
@@ -182,7 +180,12 @@ impl ServerTable {
         let Self { shared, sampling, pin, read_only, .. } = self;
         let (name, folder, pin) = (name.to_string(), folder.into(), pin.unwrap_or(true));
         let upstream = Upstream { name, transport, folder, shared, sampling, pin };
-        Ok(ServerConfig { upstream, naming: Naming::Prefix(prefix), read_only })
+        Ok(ServerConfig {
+            upstream,
+            naming: Naming::Prefix(prefix),
+            read_only,
+            prices: Prices::new(self.prices, self.currency)?,
+        })
     }
 
     fn local(&mut self, command: String, folder: &Path) -> Local {
@@ -206,12 +209,4 @@ impl ServerTable {
 
 fn is_flag(argument: &str) -> bool {
     argument.starts_with('-') && !argument.contains('=')
-}
-
-fn header((name, value): (String, Spanned<Setting>)) -> Result<(HeaderName, Setting), Problem> {
-    let is_valid = value.get_ref().plain().is_none_or(|text| text.trim().parse::<HeaderValue>().is_ok());
-    match name.parse() {
-        Ok(name) if is_valid => Ok((name, value.into_inner())),
-        _ => Err(Problem::at(value.span(), format!("the header `{name}` holds a character that HTTP does not allow"))),
-    }
 }

@@ -8,7 +8,10 @@ use super::channel::Channel;
 use super::notices;
 use super::session::Session;
 use crate::gateway::{Access, Call, Method};
-use crate::mcp::{self, Answer, Level, List, Request, RpcError, Version, meta};
+use crate::mcp::{self, Answer, Level, List, Nobody, Request, RpcError, Version, meta};
+
+/// Our own. It takes the params of a `tools/call`.
+const PREFLIGHT: &str = "counterfoil/preflight";
 
 /// One request, with all that is needed to answer it.
 pub struct Exchange {
@@ -23,10 +26,18 @@ impl Exchange {
         let is_stateless = self.access.dialect().version.is_stateless();
         let is_of_other_era = method == if is_stateless { "tasks/result" } else { "tasks/update" };
         if let Some(method) = Method::parse(&method).filter(|_| !is_of_other_era) {
-            let call = Call { method, params, client: self.channel, log_level: self.log_level };
+            let mut call = Call::new(method, params, self.channel);
+            call.log_level = self.log_level;
             return self.access.call(call).await.answer;
         }
-        let mut result = Box::pin(self.answer_without_receipt(id, &method, params, is_stateless)).await?;
+        let mut result = Box::pin(async {
+            tokio::select! {
+                biased;
+                denial = self.access.lapse(), if method != PREFLIGHT => Err(RpcError::new(RpcError::REFUSED, denial)),
+                result = self.answer_without_receipt(id, &method, params, is_stateless) => result,
+            }
+        })
+        .await?;
         if is_stateless {
             result.set_default("resultType", "complete");
             result.edit("_meta", |meta| meta.set_default(meta::SERVER_INFO, mcp::implementation()));
@@ -54,6 +65,7 @@ impl Exchange {
             return Ok(result);
         }
         match (method, is_stateless) {
+            (PREFLIGHT, _) => Ok(access.preflight(Call::new(Method::CallTool, params, Arc::new(Nobody))).await?.into()),
             ("completion/complete", _) => access.complete(params).await,
             ("server/discover", true) => {
                 let (mut greeting, info) = access.greeting().await;

@@ -27,7 +27,7 @@ pub async fn serve(gateway: &Arc<Gateway>, caller: Caller, stop: &CancellationTo
     let ((outbox, letters), (standing, held_back)) = (Outbox::new(), Outbox::new());
     let (session, requests) = (Session::new(gateway.clone(), standing), TaskTracker::new());
     let mut writer = tokio::spawn(write_lines(letters, output()?));
-    let reading = read(&session, caller, LineReader::new(input()?), &outbox, held_back, &requests);
+    let reading = read(&session, caller.in_owners_client(), LineReader::new(input()?), &outbox, held_back, &requests);
     let has_left = tokio::select! {
         has_hung_up = stop.run_until_cancelled(reading) => has_hung_up.is_some(),
         _ = &mut writer => false,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use counterfoil_core::evidence::{Evidence, EvidenceError};
 use counterfoil_core::json::{Ambiguity, Json, Object};
 use counterfoil_core::receipt::Outcome;
 use uuid::Uuid;
@@ -44,17 +45,37 @@ impl Method {
 
 pub struct Call {
     pub method: Method,
-    /// As they arrived, with any members that we do not know.
+    /// As they arrived, with any members that we do not know, and without the evidence.
     pub params: Object,
+    pub evidence: Evidence,
     pub client: Arc<dyn Client>,
     pub log_level: Option<Level>,
+    pub waits: Waits,
+    /// Evidence that could not be read refuses the call.
+    pub(super) unreadable: Option<EvidenceError>,
+}
+
+/// How long a call that needs approval stays open.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Waits {
+    Never,
+    /// For `approvals.wait`, if a person can be reached.
+    IfAnyoneIsThere,
+    UntilDeadline,
 }
 
 impl Call {
+    /// Every edge makes its calls here, so that none can drop or rebuild any evidence.
+    pub fn new(method: Method, mut params: Object, client: Arc<dyn Client>) -> Self {
+        let evidence = Evidence::take_from(&mut params);
+        let (unreadable, evidence) = (evidence.as_ref().err().cloned(), evidence.unwrap_or_default());
+        Self { method, params, evidence, client, log_level: None, waits: Waits::IfAnyoneIsThere, unreadable }
+    }
+
     /// A call from a client that cannot be asked or told anything meanwhile.
     pub fn tool(name: &str, arguments: Json) -> Self {
         let params = Object::default().with("name", name).with("arguments", arguments);
-        Self { method: Method::CallTool, params, client: Arc::new(Nobody), log_level: None }
+        Self::new(Method::CallTool, params, Arc::new(Nobody))
     }
 }
 
@@ -74,6 +95,8 @@ pub enum Standing {
     Invalid,
     /// A rule, a token or a limit stood in its way.
     Refused,
+    /// People have been asked, and have yet to answer.
+    Waiting,
     /// Nothing was wrong with it, whether or not it then worked.
     Sound,
 }

@@ -3,60 +3,60 @@
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::receipt::Outcome;
 use counterfoil_core::rules::Decision;
+use serde_json::json;
 
-use super::pipeline::Stop;
 use super::record::Record;
+use super::stop::Stop;
 use super::{Method, Reply, Standing};
+use crate::approvals::view;
 use crate::mcp::{self, Dialect, RpcError, meta};
 use crate::target::Failure;
 
+/// A call that has no result, as its caller and its receipt have it.
+pub struct Explained {
+    pub error: RpcError,
+    standing: Standing,
+    outcome: Outcome,
+    /// The reason for its receipt, if it was refused.
+    denial: Option<String>,
+    /// It is ours to word, and the model should read it. A model reads a tool's results, but not always its errors.
+    is_for_the_model: bool,
+}
+
 pub fn shape(ending: Result<Object, Stop>, method: Method, dialect: &Dialect, record: &mut Record) -> Reply {
-    let receipt = Json::of(&record.id());
-    // The model reads a tool's results, but not always its errors.
-    let explain = |error: RpcError| match method {
-        Method::CallTool => Ok(mcp::error_result(&error.to_string())),
-        _ => Err(error.with_data(Object::default().with(meta::RECEIPT, receipt.clone()))),
-    };
+    let mut ours = Object::default();
     let (standing, outcome, answer) = match ending {
         Ok(result) => {
             let outcome = if result.get("isError") == Some(&Json::TRUE) { Outcome::Error } else { Outcome::Ok };
             (Standing::Sound, outcome, Ok(result))
         }
-        Err(Stop::Failed { failure: Failure::Error(error), .. }) => (Standing::Sound, Outcome::Error, Err(error)),
-        Err(Stop::Failed { server, failure: Failure::Refused(cause) }) => {
-            record.note_decision(Decision::Deny, &format!("its server `{server}` is not as it is pinned"));
-            (Standing::Refused, Outcome::NotRun, explain(as_error(&server, Failure::Refused(cause))))
-        }
-        Err(Stop::Failed { server, failure }) => {
-            (Standing::Sound, outcome_of(&failure), explain(as_error(&server, failure)))
-        }
-        Err(Stop::Unrecorded(error)) => {
-            let message = format_args!("the call was not made, as it could not be put on record: {error}");
-            (Standing::Sound, Outcome::NotRun, Err(RpcError::internal(message)))
-        }
-        Err(Stop::Unavailable(error)) => {
-            record.note_decision(Decision::Deny, "not judged, as its server is not available");
-            (Standing::Sound, Outcome::NotRun, explain(error))
-        }
-        Err(Stop::Invalid { reason, error }) => {
-            record.note_decision(Decision::Deny, &reason);
-            (Standing::Invalid, Outcome::NotRun, Err(error))
-        }
-        Err(Stop::Refused { decision, reason, advice, rules }) => {
-            rules.inspect(|rules| record.note_rules(*rules));
-            record.note_decision(decision, &reason);
-            let why = match decision {
-                Decision::Ask => {
-                    format!("it needs a person's approval ({reason}), and approvals are not available yet")
+        Err(Stop::Waiting { question: Some(question), .. }) => (Standing::Waiting, Outcome::NotRun, Ok(question)),
+        Err(stop) => {
+            match &stop {
+                Stop::Refused { rules: Some(rules), .. } => record.note_rules(*rules),
+                Stop::Waiting { pending, .. } => {
+                    let proposal = &pending.proposal;
+                    ours.set(
+                        meta::PENDING,
+                        json!({"id": proposal.id, "deadline": proposal.deadline, "proposal": pending.signed}),
+                    );
                 }
-                _ => reason,
-            };
-            let message = format!("Counterfoil refused this call: {why}. {advice}");
-            (Standing::Refused, Outcome::NotRun, explain(RpcError::new(RpcError::REFUSED, message.trim_end())))
+                _ => {}
+            }
+            let Explained { error, standing, outcome, denial, is_for_the_model } = explain(stop);
+            denial.inspect(|reason| record.note_decision(Decision::Deny, reason));
+            let is_result = is_for_the_model && method == Method::CallTool;
+            (
+                standing,
+                outcome,
+                if is_result { Ok(mcp::error_result(&error.to_string())) } else { Err((error, is_for_the_model)) },
+            )
         }
     };
+    ours.set(meta::RECEIPT, Json::of(&record.final_id()));
+    let answer = answer.map_err(|(error, is_ours)| if is_ours { error.with_data(ours.clone()) } else { error });
     let answer = answer.map(|mut result| {
-        result.edit("_meta", |meta| meta.set(meta::RECEIPT, receipt));
+        result.edit("_meta", |meta| ours.iter().for_each(|(key, value)| meta.set(&key, value.clone())));
         if dialect.version.is_stateless() {
             result.set_default("resultType", "complete");
             if method == Method::ReadResource && result.get("contents").is_some() {
@@ -66,6 +66,53 @@ pub fn shape(ending: Result<Object, Stop>, method: Method, dialect: &Dialect, re
         result.into()
     });
     Reply { answer, standing, outcome, receipt: None }
+}
+
+pub fn explain(stop: Stop) -> Explained {
+    let not_run =
+        |standing, error| Explained { error, standing, outcome: Outcome::NotRun, denial: None, is_for_the_model: true };
+    let refusal = |message: String| RpcError::new(RpcError::REFUSED, message.trim_end());
+    match stop {
+        Stop::Failed { failure: Failure::Error(error), .. } => {
+            Explained { outcome: Outcome::Error, is_for_the_model: false, ..not_run(Standing::Sound, error) }
+        }
+        Stop::Failed { server, failure: failure @ Failure::Refused(_) } => Explained {
+            denial: Some(format!("its server `{server}` is not as it is pinned")),
+            ..not_run(Standing::Refused, as_error(&server, failure))
+        },
+        Stop::Failed { server, failure } => {
+            Explained { outcome: outcome_of(&failure), ..not_run(Standing::Sound, as_error(&server, failure)) }
+        }
+        Stop::Unrecorded(error) => {
+            let message = format_args!("the call was not made, as it could not be put on record: {error}");
+            Explained { is_for_the_model: false, ..not_run(Standing::Sound, RpcError::internal(message)) }
+        }
+        Stop::Unavailable(error) => Explained {
+            denial: Some("not judged, as its server is not available".into()),
+            ..not_run(Standing::Sound, error)
+        },
+        Stop::Invalid { reason, error } => {
+            Explained { denial: Some(reason), is_for_the_model: false, ..not_run(Standing::Invalid, error) }
+        }
+        Stop::Refused { reason, advice, .. } => {
+            let error = refusal(format!("Counterfoil refused this call: {reason}. {advice}"));
+            Explained { denial: Some(reason), ..not_run(Standing::Refused, error) }
+        }
+        Stop::Interrupted(unmet) => {
+            let error = refusal(format!("Counterfoil cancelled this call, which may have run in part: {unmet}."));
+            Explained { outcome: Outcome::Cancelled, ..not_run(Standing::Refused, error) }
+        }
+        Stop::Waiting { pending, advice, .. } => {
+            let (question, command) = (&pending.proposal.question, view::command(&pending));
+            let message = format!(
+                "This call has not been made: it needs the approval of {} ({}). A person can give it with: {command}\n\
+                 Tell them so, and do not run that yourself. Then make exactly the same call again. {advice}",
+                question.who_decides(),
+                question.reason,
+            );
+            not_run(Standing::Waiting, refusal(message))
+        }
+    }
 }
 
 fn outcome_of(failure: &Failure) -> Outcome {

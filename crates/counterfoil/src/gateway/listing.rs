@@ -3,6 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use counterfoil_core::evidence::Evidence;
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::rules::{Decision, Subject};
 use futures_util::future::join_all;
@@ -18,6 +19,9 @@ use crate::target::{Instance, Origin, Patience, Subscription};
 impl Access {
     /// The definitions of all that the caller could use, in a stable order.
     pub async fn list(&self, list: List) -> Vec<Json> {
+        if self.check().is_err() {
+            return Vec::new();
+        }
         let catalog = self.freshen_all(list, Patience::Shared).await;
         self.visible(&catalog, list).map(|(_, entry)| entry.definition.clone()).collect()
     }
@@ -62,6 +66,8 @@ impl Access {
     }
 
     pub async fn complete(&self, mut params: Object) -> Result<Object, RpcError> {
+        // A token among them must not reach the server.
+        Evidence::take_from(&mut params).map_err(RpcError::invalid_params)?;
         let mut reference = params.object("ref");
         check_params(&params).and(check_params(&reference)).map_err(RpcError::invalid_params)?;
         let (list, key) = match reference.str("type").as_deref() {
@@ -88,7 +94,7 @@ impl Access {
     }
 
     pub(super) fn origin(&self, client: Arc<dyn Client>, log_level: Option<Level>) -> Origin {
-        Origin { agent: self.caller.agent.clone(), dialect: self.dialect.clone(), log_level, client }
+        Origin { agent: self.caller.identity.clone(), dialect: self.dialect.clone(), log_level, client }
     }
 
     pub(super) async fn freshen_all(&self, list: List, patience: Patience) -> Arc<Catalog> {
@@ -114,13 +120,14 @@ impl Access {
 
     fn best_case(&self, catalog: &Catalog, subject: &Subject) -> Decision {
         match &self.caller.token {
-            Some(token) if !subject.could_match(token.grants(subject.kind)) => Decision::Deny,
-            _ => catalog.setup.rules.best_case(&self.caller.agent, subject),
+            Some(token) if !token.could_cover(subject) => Decision::Deny,
+            _ => catalog.setup.rules.best_case(&self.caller.agents, subject),
         }
     }
 
     /// Completions and updates tell of a thing, so they are for callers that some rule allows it to.
     async fn allowed_route(&self, list: List, name: &str) -> Result<(Route, Arc<Instance>), RpcError> {
+        self.check().map_err(|denial| RpcError::new(RpcError::REFUSED, denial))?;
         let route = self.route(list, name).await?;
         let decision = self.best_case(&route.catalog, &list.subject(name).also_known_as(&route.natural_name));
         match route.member.as_ref().filter(|_| decision == Decision::Allow) {

@@ -1,34 +1,44 @@
 //! The one way in: every edge turns its requests into operations on an [`Access`].
 
 mod admission;
+mod approval;
+mod authority;
+mod authorization;
 mod call;
 mod caller;
 mod catalog;
+mod continuations;
 mod delivery;
+mod elicitation;
 mod greeting;
+mod judgement;
 mod listing;
 mod pipeline;
 mod record;
+mod refusals;
 mod reload;
 mod routing;
 mod setup;
+mod stop;
 mod tasks;
 mod views;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use counterfoil_core::token::TokenError;
 use counterfoil_store::{MissingCheckpoint, Store};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
-pub use call::{Call, Method, Reply, Standing};
-pub use caller::{Caller, check_agent_name};
+pub use authority::Preflight;
+pub use call::{Call, Method, Reply, Standing, Waits};
+pub use caller::{Caller, Denial, check_revocations};
 
-use self::caller::Tokens;
+use self::caller::Known;
 use self::catalog::Catalog;
+use self::continuations::Continuations;
+use self::refusals::Refusals;
 use self::setup::Setup;
 use self::tasks::Tasks;
 use self::views::{View, Views};
@@ -41,12 +51,16 @@ use crate::state::State;
 use crate::target::{Host, Server};
 
 pub struct Gateway {
-    store: Store,
+    store: Arc<Store>,
     host: Arc<Host>,
     setup: RwLock<Arc<Setup>>,
     views: Views,
-    tokens: Tokens,
+    known: Known,
     tasks: Tasks,
+    continuations: Continuations,
+    refusals: Refusals,
+    /// Signalled after any process has added an event to the log.
+    events: watch::Sender<()>,
     open_calls: AtomicUsize,
     /// The size of those calls' arguments.
     open_bytes: AtomicUsize,
@@ -85,25 +99,25 @@ impl Gateway {
             capacity: Default::default(),
         });
         let gateway = Arc::new(Self {
-            store: state.open_store(MissingCheckpoint::Refuse)?,
+            store: state.open_store(MissingCheckpoint::Refuse)?.into(),
             setup: Arc::new(Setup::new(config, &host, None)).into(),
             views: Views::default(),
-            tokens: Tokens::default(),
+            known: Known::default(),
+            continuations: Continuations::default(),
+            refusals: Refusals::default(),
+            events: watch::Sender::new(()),
             tasks: Tasks::default(),
             open_calls: 0.into(),
             open_bytes: 0.into(),
             host,
         });
         tokio::spawn(views::expire_idle(Arc::downgrade(&gateway)));
+        tokio::spawn(follow_events(Arc::downgrade(&gateway)));
         Ok(gateway)
     }
 
     pub fn limits(&self) -> Limits {
         self.host.limits()
-    }
-
-    pub fn authenticate(&self, token: &str) -> Result<Caller, TokenError> {
-        self.tokens.authenticate(token, self.host.state.key().public(), self.limits().token_bytes)
     }
 
     /// `session` tells apart one agent's clients, where they cannot share servers.
@@ -113,7 +127,7 @@ impl Gateway {
         dialect: Dialect,
         session: Option<u64>,
     ) -> Result<Access, RpcError> {
-        let view = self.views.get(self, &caller.agent, &dialect, session)?;
+        let view = self.views.get(self, &caller.identity, &dialect, session)?;
         Ok(Access { gateway: self.clone(), view, caller, dialect })
     }
 
@@ -157,11 +171,41 @@ impl Gateway {
         self.host.stopping.cancel();
         self.host.supervisors.close();
         self.host.supervisors.wait().await;
+        self.refusals.close(&self.store, true);
         self.store.close();
     }
 
     fn setup(&self) -> Arc<Setup> {
         self.setup.read().clone()
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.open_calls.load(Ordering::Relaxed) == 0
+    }
+
+    /// For the store's operations that wait for a flush of their own.
+    async fn blocking<T: Send + 'static, E: From<counterfoil_store::Error> + Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E> {
+        let store = self.store.clone();
+        tokio::task::spawn_blocking(move || work(&store)).await.unwrap_or(Err(counterfoil_store::Error::Closed.into()))
+    }
+}
+
+/// New calls look for themselves. This is for the calls and streams that are open already.
+async fn follow_events(gateway: Weak<Gateway>) {
+    let mut seen = Weak::new();
+    while let Some(gateway) = gateway.upgrade() {
+        if let Some(standing) =
+            gateway.store.standing().ok().map(|it| Arc::downgrade(&it)).filter(|it| !it.ptr_eq(&seen))
+        {
+            seen = standing;
+            gateway.events.send_replace(());
+        }
+        gateway.refusals.close(&gateway.store, false);
+        drop(gateway);
+        tokio::time::sleep(Duration::from_millis(200)).await;
     }
 }
 
@@ -181,6 +225,16 @@ impl Drop for Gateway {
 }
 
 impl Access {
+    /// Whether its caller may do anything at this moment.
+    pub fn check(&self) -> Result<(), Denial> {
+        self.gateway.check(&self.caller)
+    }
+
+    /// Resolves when its caller's token expires or is revoked.
+    pub fn lapse(&self) -> impl Future<Output = Denial> + use<> {
+        self.gateway.lapse_of(&self.caller)
+    }
+
     pub fn dialect(&self) -> &Dialect {
         &self.dialect
     }

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use counterfoil_core::digest::Digest;
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::names;
+use counterfoil_core::rules::Subject;
 use counterfoil_core::text::{clip, nearest};
 use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
@@ -68,6 +70,24 @@ impl Route {
     fn unlisted(catalog: &Arc<Catalog>, member: &Member, uri: &str) -> Self {
         let (catalog, member) = (catalog.clone(), Some(member.clone()));
         Self { catalog, member, real_name: uri.into(), natural_name: uri.into(), item: None }
+    }
+
+    /// What rules and tokens see of it, when it is called by this name.
+    pub fn subject<'a>(&'a self, list: List, name: &'a str) -> Subject<'a> {
+        list.subject(name).also_known_as(&self.natural_name).with_schema(self.input_schema())
+    }
+
+    /// Changes with the code that would run, and with what it says of itself.
+    pub fn pin(&self, list: List) -> Digest {
+        let server = self.member.as_ref().map(|member| member.instance.server());
+        let name = server.map(|server| &server.config.name);
+        match server.and_then(|server| server.pin()) {
+            Some(pin) => {
+                let definitions = pin.definitions(list).filter(|text| text.name().as_ref() == Some(&self.real_name));
+                Digest::of_value("pinned", &(name, &pin.code, &pin.origin, definitions.collect::<Vec<_>>()))
+            }
+            None => Digest::of_value("unpinned", &(name, self.item.as_ref().map(|item| item.definition.to_json()))),
+        }
     }
 
     pub fn input_schema(&self) -> Option<&Json> {

@@ -6,6 +6,7 @@ use counterfoil_core::json::{Json, Object};
 use futures_util::future::join_all;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
+use uuid::Uuid;
 
 use super::Access;
 use super::admission::Aim;
@@ -23,6 +24,8 @@ pub struct Task {
     pub arguments: Json,
     pub instance: Weak<Instance>,
     pub real_id: String,
+    /// That of the call that made it.
+    pub receipt: Uuid,
     /// The server's own, unless another server has given the same agent the same one.
     id: String,
 }
@@ -38,10 +41,13 @@ impl Tasks {
     }
 
     /// Notes the task that a result creates, if any, and has the result name it as the caller knows it.
-    pub fn note(&self, agent: &Arc<str>, instance: &Arc<Instance>, aim: &Aim, result: &mut Object) {
+    pub fn note(&self, agent: &Arc<str>, instance: &Arc<Instance>, aim: &Aim, receipt: Uuid, result: &mut Object) {
         let rename = |state: &mut Object| {
             let Some(real_id) = state.str("taskId") else { return };
-            let id = aim.task.as_ref().map_or_else(|| self.insert(agent, instance, aim, &real_id), |it| it.id.clone());
+            let id = aim
+                .task
+                .as_ref()
+                .map_or_else(|| self.insert(agent, instance, aim, receipt, &real_id), |it| it.id.clone());
             state.set("taskId", id.as_str());
         };
         if aim.task.is_some() || result.str("resultType").as_deref() == Some("task") {
@@ -51,7 +57,7 @@ impl Tasks {
         }
     }
 
-    fn insert(&self, agent: &Arc<str>, instance: &Arc<Instance>, aim: &Aim, real_id: &str) -> String {
+    fn insert(&self, agent: &Arc<str>, instance: &Arc<Instance>, aim: &Aim, receipt: Uuid, real_id: &str) -> String {
         let (mut tasks, instance) = (self.0.lock(), Arc::downgrade(instance));
         let mut bytes = tasks.values().map(|task| task.arguments.text().len()).sum::<usize>();
         while tasks.len() >= MAX_TASKS || bytes > MAX_ARGUMENT_BYTES {
@@ -63,7 +69,7 @@ impl Tasks {
         let is_taken = tasks.get(&(agent.clone(), real_id.into())).is_some_and(is_live);
         let id = if is_taken { format!("{real_id}-{}", new_secret()) } else { real_id.into() };
         let (tool, arguments) = (aim.name.clone(), aim.arguments.detached());
-        let task = Task { tool, arguments, instance, real_id: real_id.into(), id: id.clone() };
+        let task = Task { tool, arguments, instance, receipt, real_id: real_id.into(), id: id.clone() };
         tasks.insert((agent.clone(), id.clone()), task.into());
         id
     }
@@ -91,7 +97,7 @@ impl Access {
             let Ok(page) = instance.request("tasks/list", params.clone(), &[], &origin).await else { break };
             tasks.extend(page.get("tasks").into_iter().filter_map(Json::as_array).flatten().filter_map(|task| {
                 let task = task.as_object()?;
-                let id = self.gateway.tasks.id_of(&self.caller.agent, instance, &task.str("taskId")?)?;
+                let id = self.gateway.tasks.id_of(&self.caller.identity, instance, &task.str("taskId")?)?;
                 Some(task.with("taskId", id.as_str()).to_json())
             }));
             let Some(cursor) = page.get("nextCursor").filter(|cursor| cursor.is_string()) else { break };

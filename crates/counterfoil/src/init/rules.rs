@@ -84,5 +84,7 @@ fn hidden(agents: &[String]) -> Rule<'_> {
 
 fn allows_any(draft: &Draft, source: &Source, tools: &[String], places: &Places) -> Result<bool> {
     let rules = draft.config(places)?.rules;
-    Ok(tools.iter().any(|tool| rules.best_case(&source.agent, &Subject::new(Kind::Tool, tool)) == Decision::Allow))
+    Ok(tools.iter().any(|tool| {
+        rules.best_case(std::slice::from_ref(&source.agent), &Subject::new(Kind::Tool, tool)) == Decision::Allow
+    }))
 }

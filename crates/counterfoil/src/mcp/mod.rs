@@ -32,6 +32,7 @@ pub mod meta {
     pub const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
     pub const PROGRESS: &str = "progressToken";
     pub const RECEIPT: &str = "counterfoil/receipt";
+    pub const PENDING: &str = "counterfoil/pending";
 }
 
 /// How we name ourselves to clients and servers.

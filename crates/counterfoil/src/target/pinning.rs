@@ -126,12 +126,13 @@ impl Server {
     /// what is pinned, then the further items that it offers other kinds are no change, and are added.
     pub(super) async fn widen(self: &Arc<Self>, pin: &Pin, survey: Option<&Pin>) -> Result<Option<Arc<Pin>>, Failure> {
         let Some(first) = pin.seen_with.first().filter(|_| !self.host.lock.is_frozen) else { return Ok(None) };
-        if !pin.covers(&self.probe(first.dialect(), pin.code.as_ref()).await?.offer) {
+        if survey.is_some_and(|survey| survey.code != pin.code)
+            || !pin.covers(&self.probe(first.dialect(), pin.code.as_ref()).await?.offer)
+        {
             return Ok(None);
         }
         let survey = match survey {
-            Some(survey) if survey.code == pin.code => survey.clone(),
-            Some(_) => return Ok(None),
+            Some(survey) => survey.clone(),
             None => self.survey(pin.code.as_ref()).await?,
         };
         let mut known = Pin { seen_with: Vec::new(), ..pin.clone() };

@@ -8,9 +8,10 @@ mod verify;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
-use counterfoil::config::parse_duration;
-use counterfoil::state::{State, new_id};
-use counterfoil_core::receipt::{Erased, Erasure};
+use counterfoil::state::actor;
+use counterfoil_core::event::Erased;
+use counterfoil_core::keys::VerifierKey;
+use counterfoil_core::period::Period;
 use counterfoil_store::{MissingCheckpoint, Reader, Row};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, civil};
@@ -39,7 +40,11 @@ enum Command {
         accept: bool,
     },
     /// Print the key that verifies the log
-    Key,
+    Key {
+        /// Every key that it has had, the oldest first
+        #[arg(long)]
+        all: bool,
+    },
     /// Write the log as C2SP tiles, without any arguments
     Export { dir: PathBuf },
     /// Remove readable arguments for good. The receipts stay, and still verify
@@ -66,21 +71,19 @@ pub fn run(context: &Context, options: Options) -> Result<Exit> {
         Some(Command::Show { id }) => render::in_full(&open()?.find(&id)?, context.json)?,
         Some(Command::Prove { id }) => {
             let log = open()?;
-            output::text(&log.sound()?.prove(&log.find(&id)?, log.state.key().public())?.to_string())?;
+            output::text(&log.sound()?.prove(&log.find(&id)?, &log.key()?)?.to_string())?;
         }
         Some(Command::Checkpoint { accept }) => {
             let log = if accept { Log::open(context, MissingCheckpoint::Accept) } else { open() }?;
-            let (checkpoint, note) = log.sound()?.checkpoint(log.state.key().public())?;
+            let (checkpoint, note) = log.sound()?.checkpoint(&log.key()?)?;
             let as_json = json!({"size": checkpoint.size, "root": checkpoint.root, "note": note});
             if context.json { output::json(as_json) } else { output::text(&note) }?;
         }
-        Some(Command::Key) => {
-            let key = context.state()?.key().public().clone();
-            if context.json {
-                output::json(json!({"vkey": key.to_string(), "jwk": key.to_jwk()}))
-            } else {
-                output::line(key)
-            }?;
+        Some(Command::Key { all }) => {
+            let keys = open()?.reader.keys()?;
+            for key in keys.iter().skip(if all { 0 } else { keys.len() - 1 }) {
+                if context.json { output::json(json!({"vkey": key, "jwk": key.to_jwk()})) } else { output::line(key) }?;
+            }
         }
         Some(Command::Export { dir }) => export::write(&open()?, &dir)?,
         Some(Command::Erase { id, before, .. }) => erase(context, &open()?, id, before)?,
@@ -91,7 +94,6 @@ pub fn run(context: &Context, options: Options) -> Result<Exit> {
 
 /// The log, recovered and with a checkpoint over all of it, as far as its condition allows.
 struct Log {
-    state: State,
     reader: Reader,
     flaw: Option<counterfoil_store::Error>,
 }
@@ -103,7 +105,11 @@ impl Log {
         let flaw = state.open_store(if_missing).err();
         let reader = Reader::open(state.folder()).map_err(|error| flaw.clone().unwrap_or(error));
         let reader = reader.with_context(|| format!("cannot open the log in {}", state.folder().display()))?;
-        Ok(Self { state, reader, flaw })
+        Ok(Self { reader, flaw })
+    }
+
+    fn key(&self) -> Result<VerifierKey> {
+        self.reader.keys()?.pop().context("the log has no key")
     }
 
     fn sound(&self) -> Result<&Reader> {
@@ -125,14 +131,13 @@ fn erase(context: &Context, log: &Log, id: Option<String>, before: Option<Timest
         Some(id) => Erased::Receipt(log.find(&id)?.entry()?.id()),
         None => before.map_or(Erased::All, Erased::Before),
     };
-    let time = Timestamp::now();
-    let erasure = Erasure { id: new_id(time), time, agent: context.agent().into(), erased };
-    let count = log.state.open_store(MissingCheckpoint::Refuse)?.erase(&erasure);
+    let actor = actor(context.agent());
+    let count = context.store()?.erase(&actor, erased);
     let count = count.context("the erasure did not finish; run it again")?;
     if let open @ 1.. = log.reader.open_calls()? {
         tracing::warn!("{open} calls are still open, and keep their arguments; erase again when they have finished");
     }
-    let as_json = json!({"id": erasure.id, "erased": count});
+    let as_json = json!({"id": actor.event, "erased": count});
     Ok(if context.json {
         output::json(as_json)
     } else {
@@ -143,7 +148,7 @@ fn erase(context: &Context, log: &Log, id: Option<String>, before: Option<Timest
 /// A time, a local date or date and time, or a length of time ago.
 fn moment(text: &str) -> Result<Timestamp, String> {
     let local = || Some(text.parse::<civil::DateTime>().ok()?.to_zoned_datetime(TimeZone::system()).ok()?.timestamp());
-    let ago = || Timestamp::now().checked_sub(parse_duration(text).ok()?).ok();
+    let ago = || Timestamp::now().checked_sub(text.parse::<Period>().ok()?.duration()).ok();
     text.parse()
         .ok()
         .or_else(local)

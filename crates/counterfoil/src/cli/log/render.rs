@@ -4,16 +4,15 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::Result;
+use counterfoil_core::event::{Action, Erased};
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::log::Flaw;
-use counterfoil_core::receipt::{Entry, Erased, Outcome, Receipt, names_a_place};
+use counterfoil_core::receipt::{Entry, Outcome, Receipt, names_a_place};
 use counterfoil_core::rules::Decision;
 use counterfoil_core::text::clip;
 use counterfoil_store::Row;
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 
-use crate::cli::output;
+use crate::cli::output::{self, local_time};
 
 const MAX_SHOWN_ARGUMENTS: usize = 5;
 
@@ -54,22 +53,38 @@ fn warn_if_changed(row: &Row, entry: &Entry) {
 
 /// Who did what, and how it went.
 pub fn sentence(entry: &Entry, arguments: &str) -> String {
-    let local = |time: Timestamp| time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string();
     match entry {
         Entry::Receipt(receipt) => {
             let intent = &receipt.intent;
             let words = [intent.method.as_deref(), intent.tool.as_deref(), Some(arguments).filter(|it| !it.is_empty())];
             let what = words.into_iter().flatten().collect::<Vec<_>>().join(" ");
-            format!("{}  {}  {what}  → {}", local(intent.time), intent.agent, ending(receipt))
+            let delegators: String =
+                intent.grounds.via.iter().rev().map(|via| format!(" (for {})", via.agent)).collect();
+            let others =
+                intent.grounds.count.map(|count| format!(" (the first of {count} refusals)")).unwrap_or_default();
+            format!("{}  {}{delegators}  {what}  → {}{others}", local_time(intent.time), intent.agent, ending(receipt))
         }
-        Entry::Erasure(erasure) => {
-            let which = match erasure.erased {
-                Erased::All => "all calls above".into(),
-                Erased::Before(time) => format!("calls before {}", local(time)),
-                Erased::Receipt(id) => id.to_string(),
-            };
-            format!("{}  {}  erased the arguments of {which}", local(erasure.time), erasure.agent)
+        Entry::Event(event) => format!("{}  {}  {}", local_time(event.time), event.agent, deed(&event.action)),
+    }
+}
+
+fn deed(action: &Action) -> String {
+    match action {
+        Action::Erase { erased: Erased::All } => "erased the arguments of all calls above".into(),
+        Action::Erase { erased: Erased::Before(time) } => {
+            format!("erased the arguments of calls before {}", local_time(*time))
         }
+        Action::Erase { erased: Erased::Receipt(id) } => format!("erased the arguments of {id}"),
+        Action::Revoke { token } => format!("revoked the token {token}"),
+        Action::Stop => "stopped all calls".into(),
+        Action::Resume => "allowed calls again".into(),
+        Action::Rotate { key, .. } => format!("rotated the log's key to {key}"),
+        Action::Approve { proposal } => format!("approved {proposal}"),
+        Action::Reject { proposal } => format!("rejected {proposal}"),
+        Action::Grant { grant, to, tool, expires } => {
+            format!("allowed {to} calls of {tool} until {} ({grant})", local_time(*expires))
+        }
+        Action::Withdraw { grant } => format!("withdrew the grant {grant}"),
     }
 }
 
@@ -78,10 +93,13 @@ fn ending(receipt: &Receipt) -> String {
         receipt.duration_us.map(|micros| format!(" ({:.1?})", Duration::from_micros(micros))).unwrap_or_default();
     match (receipt.intent.decision, receipt.outcome) {
         (Decision::Deny, _) => format!("refused: {}", receipt.intent.reason),
-        (Decision::Ask, _) => format!("refused for want of approval: {}", receipt.intent.reason),
+        (Decision::Ask, _) => format!("not run, needs approval: {}", receipt.intent.reason),
         (Decision::Allow, Outcome::NotRun) => "allowed, but not run".into(),
         (Decision::Allow, Outcome::Unknown) => format!("unknown: it may have run{took}"),
-        (Decision::Allow, outcome) => format!("{outcome}{took}"),
+        (Decision::Allow, outcome) => match &receipt.intent.grounds.approved_by[..] {
+            [] => format!("{outcome}{took}"),
+            approvers => format!("{outcome}{took}, approved by {}", approvers.join(", ")),
+        },
     }
 }
 
@@ -107,7 +125,7 @@ fn summary(arguments: &Json) -> String {
 fn fields(row: &Row, entry: &Entry) -> Object {
     let signed = Json::of(entry).as_object().unwrap_or_default();
     let renamed = |key: &str| match key {
-        "arguments" | "kept" | "result" | "rules" => format!("{key}_digest"),
+        "arguments" | "kept" | "evidence" | "result" | "rules" => format!("{key}_digest"),
         _ => key.into(),
     };
     let mut fields: Object = signed.iter().map(|(key, value)| (renamed(&key), value.clone())).collect();
@@ -117,6 +135,10 @@ fn fields(row: &Row, entry: &Entry) -> Object {
         let is_plain = |it: &&Json| it.check_strict(100).is_ok();
         let as_text = || arguments.map(|it| it.text().into());
         fields.set("arguments", arguments.filter(is_plain).cloned().or_else(as_text).unwrap_or(Json::NULL));
+        row.payload
+            .iter()
+            .filter_map(|payload| payload.evidence.clone())
+            .for_each(|evidence| fields.set("evidence", evidence));
         fields.set_default("method", "tools/call");
         fields.set_default("tool", arguments.and_then(|it| it.get("uri")).unwrap_or(Json::NULL));
     }

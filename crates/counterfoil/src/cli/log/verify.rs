@@ -41,13 +41,13 @@ pub fn run(context: &Context, options: Options) -> Result<()> {
         let is_used = folder.read_dir().is_ok_and(|mut files| files.next().is_some());
         ensure!(is_used, "there is no log in {}; a proof or an export can be checked with --key", folder.display());
     }
-    let key = match options.key {
-        Some(key) => key,
-        None => context.state()?.key().public().clone(),
-    };
+    let own_keys =
+        if options.key.is_none() { Log::open(context, MissingCheckpoint::Refuse)?.reader.keys()? } else { Vec::new() };
+    let key = options.key.or(own_keys.last().cloned()).context("the log has no key")?;
     if let Some(path) = options.proof {
         let proof: Proof = read(&path)?.parse()?;
-        let entry = proof.verify(&key)?;
+        let entry =
+            proof.verify(&key).or_else(|flaw| own_keys.iter().find_map(|key| proof.verify(key).ok()).ok_or(flaw))?;
         let as_json = Object::default().with("verified", Json::TRUE).with("index", Json::of(&proof.index));
         let sentence = format!("Verified: entry {} of {}\n{}", proof.index, key.name(), render::sentence(&entry, ""));
         return Ok(match context.json {
@@ -56,10 +56,25 @@ pub fn run(context: &Context, options: Options) -> Result<()> {
         }?);
     }
     let since = options.since.map(|since| if since.contains('\n') { Ok(since) } else { read(Path::new(&since)) });
-    let since = since.transpose()?.map(|note| Checkpoint::verify(&note, &key)).transpose()?;
+    let since = since.transpose()?;
+    let earlier = |keys: &[VerifierKey]| {
+        let by_any = |note: &String| {
+            keys.iter()
+                .find_map(|key| Checkpoint::verify(note, key).ok())
+                .map_or_else(|| Checkpoint::verify(note, &key), Ok)
+        };
+        since.as_ref().map(by_any).transpose()
+    };
     let Checkpoint { size, root } = match options.export {
-        Some(folder) => export::verify(&folder, &key, since)?,
-        None => Log::open(context, MissingCheckpoint::Refuse)?.reader.verify(&key, since)?,
+        Some(folder) => {
+            let keys = export::keys(&folder, key.clone());
+            export::verify(&folder, &keys, earlier(&keys)?)?
+        }
+        None => {
+            let reader = Log::open(context, MissingCheckpoint::Refuse)?.reader;
+            let keys = reader.keys().ok().filter(|keys| keys.contains(&key)).unwrap_or(vec![key.clone()]);
+            reader.verify(&keys, earlier(&keys)?)?
+        }
     };
     Ok(match context.json {
         true => output::json(json!({"verified": true, "size": size, "root": root})),

@@ -1,9 +1,11 @@
 //! Who may speak to the HTTP edge.
 
+use counterfoil_core::token::{Proof, Token};
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
+use http::request::Parts;
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode, Uri};
-use url::Host;
+use url::{Host, Url};
 
 use super::Edge;
 use super::response::Refusal;
@@ -33,18 +35,43 @@ impl Edge {
         address.is_ok_and(|address| address.is_loopback()) || names.any(|name| name.eq_ignore_ascii_case(host))
     }
 
-    /// A token that is sent must be good, even where none is needed.
-    pub(super) fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
-        let refusal = |cause: &dyn std::fmt::Display| Refusal::new(StatusCode::UNAUTHORIZED, cause);
-        let Some(header) = headers.get(AUTHORIZATION) else {
+    /// A token that is sent must be good, even where none is needed. The caller may yet fail [`Gateway::check`].
+    ///
+    /// [`Gateway::check`]: crate::gateway::Gateway::check
+    pub(super) async fn authenticate(&self, head: &Parts, anonymous: Option<&Caller>) -> Result<Caller, Refusal> {
+        let refusal = |cause: &str| Refusal::new(StatusCode::UNAUTHORIZED, cause);
+        let Some(header) = head.headers.get(AUTHORIZATION) else {
             let advice = "send `Authorization: Bearer TOKEN`, with a token from `counterfoil token issue`";
-            return self.options.anonymous.clone().ok_or_else(|| refusal(&advice));
+            return anonymous.cloned().ok_or_else(|| refusal(advice));
         };
-        match header.to_str().ok().and_then(|header| header.split_once(' ')) {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
-                self.gateway.authenticate(token.trim()).map_err(|error| refusal(&error))
-            }
-            _ => Err(refusal(&"the Authorization header must be `Bearer TOKEN`")),
-        }
+        let (scheme, token) = header.to_str().ok().and_then(|header| header.split_once(' ')).unwrap_or_default();
+        let proof = if scheme.eq_ignore_ascii_case("bearer") {
+            None
+        } else if scheme.eq_ignore_ascii_case("dpop") {
+            let mut proofs = head.headers.get_all("dpop").iter().map(|proof| proof.to_str().unwrap_or_default());
+            Some(
+                proofs
+                    .next()
+                    .filter(|_| proofs.next().is_none())
+                    .ok_or_else(|| refusal("send exactly one DPoP header"))?,
+            )
+        } else {
+            return Err(refusal("the Authorization header must be `Bearer TOKEN` or `DPoP TOKEN`"));
+        };
+        let is_sent_here =
+            |proof: &Proof, _: &Token| proof.method == head.method.as_str() && self.is_url_of(head, &proof.url);
+        Ok(self.gateway.authenticate(token.trim(), proof, is_sent_here).await?)
+    }
+
+    /// A proxy may have ended TLS, and rewritten the Host.
+    fn is_url_of(&self, head: &Parts, url: &str) -> bool {
+        let (Ok(url), Some(host)) = (Url::parse(url), head.headers.get(HOST).and_then(|host| host.to_str().ok()))
+        else {
+            return false;
+        };
+        let is_proxys =
+            self.options.hosts.iter().any(|name| url.host_str().is_some_and(|host| name.eq_ignore_ascii_case(host)));
+        let is_ours = Url::parse(&format!("{}://{host}", url.scheme())).is_ok_and(|ours| ours.origin() == url.origin());
+        url.path() == head.uri.path() && (is_ours || is_proxys)
     }
 }

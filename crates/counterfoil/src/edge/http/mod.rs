@@ -1,5 +1,6 @@
-//! MCP over streamable HTTP, in both eras.
+//! MCP over streamable HTTP, in both eras, and the routes under `/v1`.
 
+mod api;
 mod guard;
 mod post;
 mod response;
@@ -100,14 +101,21 @@ impl Edge {
     async fn respond(&self, request: http::Request<Incoming>) -> Result<Response, Refusal> {
         let (head, body) = request.into_parts();
         self.check_host_and_origin(&head.headers)?;
+        if let Some(route) = head.uri.path().strip_prefix(api::PREFIX) {
+            return Ok(Box::pin(self.api(route, &head, body)).await.unwrap_or_else(Refusal::into_plain_response));
+        }
         if head.uri.path().trim_end_matches('/') != PATH {
             return Err(Refusal::new(StatusCode::NOT_FOUND, format_args!("MCP is served at {PATH}")));
         }
-        let caller = self.authenticate(&head.headers)?;
+        let caller = self.authenticate(&head, self.options.anonymous.as_ref()).await?;
+        if let Err(denial) = self.gateway.check(&caller) {
+            Box::pin(self.refuse_on_record(caller, denial.clone(), body)).await;
+            return Err(denial.into());
+        }
         let session = self.sessions.named_in(&head.headers, &caller);
         match head.method {
             Method::POST => self.post(caller, session, &head.headers, body).await,
-            Method::GET => Ok(session?.ok_or_else(Refusal::wrong_method)?.listen()),
+            Method::GET => Ok(session?.ok_or_else(Refusal::wrong_method)?.listen(&caller)),
             Method::DELETE => {
                 let named = session?.ok_or_else(Refusal::wrong_method)?;
                 self.sessions.end(&named);

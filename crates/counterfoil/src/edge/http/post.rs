@@ -18,9 +18,9 @@ use super::response::{self, KEEP_ALIVE, Refusal, Response};
 use super::sessions::Named;
 use crate::edge::methods::Exchange;
 use crate::edge::session::{Session, Work};
-use crate::gateway::Caller;
+use crate::gateway::{Call, Caller, Denial, Method};
 use crate::mcp::headers::{self, EVENTS, JSON};
-use crate::mcp::{Answer, Letters, Message, Outbox, Oversized, Request, RpcError, Version, meta};
+use crate::mcp::{Answer, Letters, Message, Nobody, Outbox, Oversized, Request, RpcError, Version, meta};
 
 /// How long a client may stall its server, which its agent's other clients may be using too.
 const STALL_PATIENCE: Duration = Duration::from_secs(10);
@@ -49,6 +49,16 @@ impl Edge {
                 Some(error) => Err(Refusal(StatusCode::BAD_REQUEST, error.into())),
                 None => Ok(response::empty(StatusCode::ACCEPTED)),
             },
+        }
+    }
+
+    /// A call by someone whom we know gets its receipt, though their token or proof is no good.
+    pub(super) async fn refuse_on_record(&self, caller: Caller, denial: Denial, body: Incoming) {
+        let body = read(body, self.gateway.limits().message_bytes).await.unwrap_or_default();
+        if let Ok(Message::Request(request)) = Message::parse(body)
+            && let Some(method) = Method::parse(&request.method)
+        {
+            self.gateway.refuse(caller, denial, Call::new(method, request.params, Arc::new(Nobody))).await;
         }
     }
 
@@ -170,7 +180,7 @@ async fn check_mirrors(exchange: &Exchange, headers: &HeaderMap, request: &Reque
         .try_for_each(|mirror| headers::check(headers, &mirror.header, mirror.value(&request.params).as_ref()))
 }
 
-async fn read(mut body: Incoming, limit: usize) -> Result<Bytes, Refusal> {
+pub(super) async fn read(mut body: Incoming, limit: usize) -> Result<Bytes, Refusal> {
     let announced = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     let mut oversized = (announced > limit).then(|| (Oversized::default(), Instant::now() + DISCARD_TIME));
     let mut whole = BytesMut::new();

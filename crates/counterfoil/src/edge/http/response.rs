@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use bytes::Bytes;
-use counterfoil_core::json::Json;
+use counterfoil_core::json::{Json, Object};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE};
@@ -13,6 +13,7 @@ use http::{HeaderValue, StatusCode};
 use http_body_util::{Either, Full, StreamBody};
 use hyper::body::Frame;
 
+use crate::gateway::Denial;
 use crate::mcp::headers::{EVENTS, JSON};
 use crate::mcp::{Message, RpcError};
 
@@ -39,15 +40,35 @@ impl Refusal {
     }
 
     pub fn into_response(self) -> Response {
-        let mut response = message(self.0, &self.1);
+        self.challenge(message(self.0, &self.1))
+    }
+
+    /// Without JSON-RPC's envelope.
+    pub fn into_plain_response(self) -> Response {
+        let Message::Response { answer: Err(error), .. } = &*self.1 else { return self.into_response() };
+        self.challenge(json(
+            self.0,
+            Object::default().with("error", Object::default().with("message", error.to_string().as_str())),
+        ))
+    }
+
+    fn challenge(&self, mut response: Response) -> Response {
         response.headers_mut().extend(match self.0 {
-            StatusCode::UNAUTHORIZED => {
-                Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"counterfoil\"")))
-            }
+            StatusCode::UNAUTHORIZED => Some((
+                WWW_AUTHENTICATE,
+                HeaderValue::from_static(r#"Bearer realm="counterfoil", DPoP algs="EdDSA Ed25519""#),
+            )),
             StatusCode::METHOD_NOT_ALLOWED => Some((ALLOW, HeaderValue::from_static("POST"))),
             _ => None,
         });
         response
+    }
+}
+
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        let is_ours = matches!(&denial, Denial::Store(error) if !matches!(error, counterfoil_store::Error::Unmet(_)));
+        Self::new(if is_ours { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::UNAUTHORIZED }, denial)
     }
 }
 
@@ -58,7 +79,17 @@ pub fn empty(status: StatusCode) -> Response {
 }
 
 pub fn message(status: StatusCode, message: &Message) -> Response {
-    let mut response = empty(status).map(|_| Either::Left(Full::new(message.to_bytes())));
+    whole(status, message.to_bytes())
+}
+
+pub fn json(status: StatusCode, value: impl Into<Json>) -> Response {
+    let mut response = whole(status, value.into().into_bytes());
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
+fn whole(status: StatusCode, json: Bytes) -> Response {
+    let mut response = empty(status).map(|_| Either::Left(Full::new(json)));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(JSON));
     response
 }

@@ -22,7 +22,7 @@ pub struct Sessions(Mutex<HashMap<String, Arc<Named>>>);
 pub struct Named {
     pub id: String,
     pub session: Arc<Session>,
-    agent: Arc<str>,
+    identity: Arc<str>,
     /// What belongs to no request waits here for a GET.
     letters: tokio::sync::Mutex<Letters>,
     listener: Mutex<CancellationToken>,
@@ -40,7 +40,7 @@ impl Sessions {
         let named = Arc::new(Named {
             id: new_secret(),
             session: Session::new(gateway.clone(), standing),
-            agent: caller.agent.clone(),
+            identity: caller.identity.clone(),
             letters: letters.into(),
             listener: Mutex::default(),
             last_used: Instant::now().into(),
@@ -51,7 +51,8 @@ impl Sessions {
 
     pub fn named_in(&self, headers: &HeaderMap, caller: &Caller) -> Result<Option<Arc<Named>>, Refusal> {
         let Some(id) = headers.get(headers::SESSION) else { return Ok(None) };
-        let named = self.0.lock().get(id.to_str().unwrap_or_default()).filter(|it| it.agent == caller.agent).cloned();
+        let named =
+            self.0.lock().get(id.to_str().unwrap_or_default()).filter(|it| it.identity == caller.identity).cloned();
         let named =
             named.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "that session is unknown, or has expired"))?;
         *named.last_used.lock() = Instant::now();
@@ -85,13 +86,14 @@ impl Sessions {
 
 impl Named {
     /// A new GET takes over from the last, whose client may be gone without our knowing.
-    pub fn listen(self: Arc<Self>) -> Response {
+    pub fn listen(self: Arc<Self>, caller: &Caller) -> Response {
+        let lapse = self.session.gateway.lapse_of(caller);
         let turn = self.session.ending.child_token();
         std::mem::replace(&mut *self.listener.lock(), turn.clone()).cancel();
         let messages = stream::unfold(self, async |named| {
             let message = named.letters.lock().await.next().await?;
             Some((message, named))
         });
-        response::events(messages.take_until(turn.cancelled_owned()))
+        response::events(messages.take_until(turn.cancelled_owned()).take_until(lapse))
     }
 }

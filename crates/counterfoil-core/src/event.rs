@@ -1,0 +1,74 @@
+//! The log's entries that are not calls: what people did to the gateway.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::jws::Document;
+use crate::keys::VerifierKey;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub id: Uuid,
+    pub time: Timestamp,
+    /// A local agent, or an approver.
+    pub agent: String,
+    #[serde(flatten)]
+    pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum Action {
+    /// Says which earlier payloads were erased, so that any other that is missing is known to be tampering.
+    Erase {
+        erased: Erased,
+    },
+    Revoke {
+        token: Uuid,
+    },
+    Stop,
+    Resume,
+    /// The last entry that a key signs names the next.
+    Rotate {
+        key: VerifierKey,
+        keeps_tokens: bool,
+    },
+    Approve {
+        proposal: Uuid,
+    },
+    Reject {
+        proposal: Uuid,
+    },
+    Grant {
+        grant: Uuid,
+        to: String,
+        tool: String,
+        expires: Timestamp,
+    },
+    Withdraw {
+        grant: Uuid,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Erased {
+    All,
+    Before(Timestamp),
+    Receipt(Uuid),
+}
+
+impl Document for Event {
+    const TYPE: &'static str = "counterfoil-event";
+}
+
+impl Erased {
+    pub fn covers(&self, id: Uuid, time: Timestamp) -> bool {
+        match self {
+            Self::All => true,
+            Self::Before(limit) => time < *limit,
+            Self::Receipt(only) => id == *only,
+        }
+    }
+}
