@@ -186,11 +186,15 @@ def test_the_owner_is_asked_in_their_own_client(gateway, server, era, action, ou
     assert [set(call.params) - {"_meta"} for call in server.calls()] == [{"name", "arguments"}] * (action == "accept")
 
 
-@pytest.mark.parametrize("way", ["http", "token", "approvers", "off"])
+@pytest.mark.parametrize("way", ["http", "token", "approvers", "off", "unable"])
 def test_no_client_is_asked_that_may_not_be_the_owners(gateway, server, people, way, era):
     gateway.configure(rules=[TWO_OF_THREE if way == "approvers" else ASK], approvals={"in_client": way != "off"})
-    options = ("--token", gateway.token()) if way == "token" else ()
-    client = gateway.connect("http", era) if way == "http" else gateway.stdio_client(era, options=options).open()
+    options, capabilities = ("--token", gateway.token()) if way == "token" else (), {} if way == "unable" else None
+    client = (
+        gateway.connect("http", era)
+        if way == "http"
+        else gateway.stdio_client(era, capabilities=capabilities, options=options).open()
+    )
 
     assert "counterfoil approve" in client.call("one__echo").complaint and client.questions == []
     unasked = {
@@ -274,12 +278,16 @@ def test_a_set_of_approvals_travels_with_the_call_and_none_is_passed_over(gatewa
     assert (
         "does not count" in attempt(ana, bo, outsider).complaint and "does not count" in attempt(ana, bo, "").complaint
     )
-    assert "cy rejected" in attempt(ana, bo, people["cy"].approval(proposal, "reject")).complaint
     assert "another call" in attempt(ana, bo, n=2).complaint and server.calls() == []
     assert not attempt(ana, bo).failed
     assert "used already" in attempt(ana, bo).complaint and len(server.calls()) == 1
     (ran,) = gateway.records("log", "--outcome", "ok")
     assert ran["evidence"] == {"proposal": proposal, "approvals": [ana, bo]}
+
+    proposal = client.call("one__echo", n=1).result["_meta"]["counterfoil/pending"]["proposal"]
+    ana, bo = (people[name].approval(proposal) for name in ("ana", "bo"))
+    assert "cy rejected" in attempt(ana, bo, people["cy"].approval(proposal, "reject")).complaint
+    assert "cy rejected" in attempt(ana, bo).complaint
 
 
 def test_approvals_have_routes_on_which_only_signatures_count(gateway, people):
@@ -352,3 +360,30 @@ def test_mistaken_approvers_are_config_errors(gateway, new_key):
     ]:
         gateway.configure(approvers=approvers, rules=[rule])
         assert cause in gateway.run("tools", status=BAD_USAGE).stderr
+
+
+def test_a_call_whose_client_has_gone_does_not_run_when_it_is_approved(gateway, server, transport):
+    client, _ = gateway.connect(transport, capabilities={}), watch(gateway)
+    call, id = client.start_call("one__echo"), gateway.waiting()["id"]
+
+    client.drop_stream(call) if transport == "http" else gateway.servings[0].process.stdin.close()
+
+    assert gateway.logged(1)[0]["outcome"] == "not_run"
+    gateway.run("approve", id)
+    assert server.calls() == []
+
+
+def test_a_grant_reaches_no_further_than_its_approver_saw(gateway):
+    project = gateway.folder / "project"
+    gateway.configure(rules=[{**ASK, "name": "secrets", "args": {"edits.path": {"glob": "**/.env"}}}])
+    approved = {"cmd": "ls", "edits": [{"path": f"{project}/a"}], "to": "/usr/../top.txt"}
+    gateway.run("approve", ask(gateway, approved), "--similar")
+
+    gateway.call("one__echo", {**approved, "edits": [{"path": f"{project}/b"}], "text": "free"})
+    for other in (
+        {"cmd": "rm"},
+        {"edits": [{"path": "/etc/a"}]},
+        {"edits": [{"path": f"{project}/.env"}]},
+        {"to": "/b"},
+    ):
+        ask(gateway, approved | other)

@@ -1,8 +1,12 @@
 """Budgets of calls, money and rate, and the limit on refusals."""
 
+import json
+import time
+
 import pytest
 
 from support.gateway import ALLOW_ALL, BAD_USAGE, FAILED, REFUSED
+from support.jose import claims
 from support.protocol import ELICIT, MODERN
 from support.scripted.script import Script
 from support.waiting import until
@@ -141,3 +145,48 @@ def test_a_flood_of_refusals_shares_one_counted_receipt(gateway, ending):
     assert len(log) == 8 and set(log) == {*receipts, *others}
     assert (log[receipts[-1]]["count"], log[receipts[-1]]["outcome"]) == (95, "not_run")
     gateway.run("log", "verify")
+
+
+@pytest.mark.parametrize("meanwhile", ["expiry", "deny", "cancel"])
+def test_nothing_is_spent_or_goes_stale_while_a_server_starts(gateway, meanwhile):
+    server = gateway.add_scripted()
+    gateway.run("lock")
+    server.script.waits_for = "start"
+    server.script.save(server.folder)
+    token = gateway.token(scope=("--tools", "*", "--max-calls", "1", "--ttl", "2s" if meanwhile == "expiry" else "1h"))
+    client, starts = gateway.stdio_client(options=("--token", token)).open(), server.starts()
+    call = client.start_call("one__echo")
+    until(lambda: server.starts() > starts, "the server to start")
+
+    if meanwhile == "expiry":
+        until(lambda: time.time() > claims(token)["exp"], "the token to expire")
+    elif meanwhile == "deny":
+        gateway.configure(rules=[{"decision": "deny"}])
+        client.hear("notifications/tools/list_changed")
+    else:
+        client.cancel(call)
+        gateway.logged(1)
+        assert left(gateway, token) == [1]
+    server.open_gate("start")
+
+    assert gateway.logged(1)[0]["outcome"] == "not_run" and server.calls() == []
+
+
+def test_a_sub_agent_cannot_spend_the_budget_of_the_agent_that_it_is_named_after(gateway):
+    gateway.add_scripted()
+    gateway.configure(rules=[ALLOW_ALL, {**ALLOW_ALL, "agents": "billing", "budget": {"calls": 1}}])
+    namesake = gateway.delegate(gateway.token("intern"), "billing")
+
+    gateway.call("one__echo", {}, "--token", namesake)
+    gateway.call("one__echo", {}, "--token", namesake, status=REFUSED)
+    gateway.call("one__echo", {}, "--agent", "billing")
+
+
+def test_a_retry_that_answers_nothing_is_a_new_call(gateway):
+    gateway.add_scripted(script=Script(MODERN))
+    client = gateway.http_client(MODERN, token=gateway.token(scope=("--tools", "*", "--max-calls", "1")))
+    result = {"resultType": "input_required", "inputRequests": {"a": {"method": ELICIT, "params": {}}}}
+    params = {"name": "one__raw", "arguments": {"result": json.dumps(result)}}
+
+    assert client.request("tools/call", params).result["resultType"] == "input_required"
+    assert "0 left" in client.request("tools/call", {**params, "inputResponses": {}}).complaint

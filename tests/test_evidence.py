@@ -98,12 +98,13 @@ def test_an_intent_caps_the_price_and_a_rule_asks_from_an_amount(gateway, server
     (paid,) = gateway.records("log", "--outcome", "ok")
     assert (paid["price"], paid["evidence"]) == (usd(50), {"intent": {"purpose": "lunch", "max_amount": usd(99)}})
     assert len(server.calls()) == 1
+    gateway.call("one__echo", {}, "--purpose", "nothing holds me to it", "--max-amount", "1USD", status=WAITING)
     gateway.run("approve", gateway.records("approvals")[0]["id"], "--similar", status=REFUSED)
 
 
 def test_a_model_is_recorded_as_asserted_unless_the_token_fixes_it(gateway):
     some = gateway.token(scope=("--tools", "*", "--models", "small-*"))
-    one = gateway.delegate(some, "helper", "--models", "small-1")
+    one = gateway.token(scope=("--tools", "*", "--models", "small-1"))
     metadata = {"id": "large", "provider": "acme"}
 
     gateway.connect().call_with({"model": metadata}, "one__echo")
@@ -119,6 +120,8 @@ def test_a_model_is_recorded_as_asserted_unless_the_token_fixes_it(gateway):
         {"fixed_by_token": "small-1"},
     ]
     assert log[0]["evidence"] == {"model": metadata}
+    gateway.call("one__echo", {}, "--token", gateway.delegate(some, "itself", "--models", "small-3"))
+    assert gateway.log()[-1]["model"] == {"asserted": "small-3"}
 
 
 def test_only_a_plain_yes_from_the_decision_service_lets_a_call_through(gateway, server, service):

@@ -94,7 +94,7 @@ def test_deny_beats_ask_beats_allow_in_any_order(gateway, order):
 def test_with_no_rules_a_call_needs_approval(gateway, server):
     gateway.configure(rules=[])
 
-    refusal = gateway.connect().call("one__echo")
+    refusal = gateway.connect(capabilities={}).call("one__echo")
 
     assert "approval" in refusal.complaint and server.calls() == []
     assert [(entry["id"], entry["decision"]) for entry in gateway.log()] == [(refusal.receipt, "ask")]

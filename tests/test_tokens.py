@@ -131,6 +131,8 @@ def test_a_bearer_delegates_through_the_gateway(gateway):
     gateway.run("token", "delegate", "--token", answer["token"], status=REFUSED)
     for bad, code in [({"grant": []}, 400), ({"agent": "a\nb"}, 403), ({"agent": "x" * 70_000}, 413)]:
         assert gateway.api("POST", "tokens", gateway.token(), bad)[0] == code
+    costly = {"grants": [{"args": {"text": {"regex": r"\w{100}"}}}]}
+    assert "regex" in gateway.api("POST", "tokens", gateway.token(), costly)[1]["error"]["message"]
     assert gateway.api("POST", "tokens", "made-up", {})[0] == 401
 
 
@@ -195,6 +197,8 @@ def test_the_command_line_proves_a_key(gateway, new_key):
     assert gateway.records("tools", "--token", token, "--key", str(holder.file))
     gateway.call("one__echo", {}, "--token", token, status=REFUSED)
     assert "requires its proof" in gateway.call("one__echo", {}, "--token", gateway.token(), status=REFUSED).stderr
+    stolen = gateway.delegate(gateway.token(), "thief", "--holder", holder.file)
+    gateway.call("one__echo", {}, "--token", stolen, "--key", holder.file, status=REFUSED)
     assert holder.file.stat().st_mode & 0o077 == 0
     gateway.run("key", "new", holder.file, status=FAILED)
     gateway.run("token", "issue", "--agent", "a", "--tools", "*", "--holder", "nonsense", status=BAD_USAGE)
@@ -231,6 +235,7 @@ def test_revoking_ends_a_token_and_its_descendants_in_every_process(gateway, ser
     gateway.run("token", "show", child, status=REFUSED)
     gateway.run("token", "delegate", "--token", parent, status=REFUSED)
     gateway.call("one__echo", {}, "--token", root)
+    gateway.run("token", "revoke", gateway.log()[-1]["id"], status=BAD_USAGE)
     gateway.run("token", "revoke", gateway.log()[-1]["token"])
     gateway.call("one__echo", {}, "--token", root, status=REFUSED)
     assert "revoked the token" in gateway.run("log").stdout

@@ -73,6 +73,7 @@ impl Budget {
                 name: format!("the budget of {} ({limit} {unit}{per_text})", purse.name),
                 until: per.map_or(purse.expires, |per| per.after(now).min(purse.expires)),
                 is_renewed: per.is_some(),
+                is_money: unit != "calls",
                 amount,
                 limit,
             }

@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use crate::jws::Document;
 use crate::keys::VerifierKey;
+use crate::plan::Class;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -45,6 +46,15 @@ pub enum Action {
         to: String,
         tool: String,
         expires: Timestamp,
+    },
+    Close {
+        run: Uuid,
+    },
+    /// From now on this run's family has the class of what it has read.
+    Expose {
+        run: Uuid,
+        class: Class,
+        source: String,
     },
     Withdraw {
         grant: Uuid,

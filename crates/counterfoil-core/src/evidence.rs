@@ -9,6 +9,7 @@ use crate::budget::Money;
 use crate::digest::Digest;
 use crate::json::{Json, Object};
 use crate::jws::Document;
+use crate::plan::Task;
 use crate::receipt::Salt;
 use crate::text::clip;
 
@@ -29,6 +30,12 @@ pub struct Evidence {
     pub authorization: Option<String>,
     pub proposal: Option<String>,
     pub approvals: Vec<String>,
+    pub run: Option<Uuid>,
+    pub task: Option<Task>,
+    /// What `plan` said of this call, or just the plan's id.
+    pub plan: Option<Json>,
+    /// The one of a route's targets that the caller chooses.
+    pub target: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,7 +70,6 @@ impl Document for Nonce {
     const TYPE: &'static str = "counterfoil-nonce";
 }
 
-/// Names the piece and never its value, since it goes into a receipt.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum EvidenceError {
     #[error("`{PREFIX}{0}` is no evidence that this gateway knows")]
@@ -72,6 +78,8 @@ pub enum EvidenceError {
     Malformed(String, &'static str),
     #[error("`{PREFIX}{0}` appears twice")]
     Twice(String),
+    #[error("`{PREFIX}task` is malformed: {0}")]
+    Task(String),
     #[error("the call's evidence is longer than 64 KiB")]
     TooLong,
 }
@@ -112,6 +120,10 @@ impl Evidence {
             "nonce" => self.nonce = text()?,
             "authorization" => self.authorization = text()?,
             "proposal" => self.proposal = text()?,
+            "run" => self.run = Some(read(name, value, "a run's id")?),
+            "task" => self.task = Some(Task::parse(value).map_err(EvidenceError::Task)?),
+            "plan" => self.plan = Some(value.detached()),
+            "target" => self.target = text()?,
             "approval" => self.approvals.extend(text()?),
             "approvals" => self.approvals.extend(read::<Vec<String>>(name, value, "a list of strings")?),
             "intent" => {
@@ -136,6 +148,7 @@ impl Evidence {
         let authorization = self.authorization.as_ref().map(|it| Digest::of(&[salt.of_arguments(), it.as_bytes()]));
         let members = [
             ("intent", self.intent.as_ref().map(Json::of)),
+            ("task", self.task.as_ref().map(Json::of)),
             ("model", self.model.as_ref().map(|model| model.metadata.clone())),
             ("authorization_digest", authorization.as_ref().map(Json::of)),
             ("proposal", self.proposal.as_ref().map(Json::of)),

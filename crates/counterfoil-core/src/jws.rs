@@ -5,9 +5,9 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::content;
 use crate::json::Json;
-use crate::keys::{PublicKey, SigningKey};
-use crate::text::clip;
+use crate::keys::{PublicKey, SigningKey, VerifierKey};
 
 pub trait Document: Serialize + DeserializeOwned {
     /// Keeps a signature on one kind of document from passing for another.
@@ -68,6 +68,16 @@ pub fn verify<D: Document>(text: &str, key: PublicKey) -> Result<D, JwsError> {
     Envelope::open(text)?.verify(key)
 }
 
+/// For what an earlier key of the log may have signed.
+pub fn verify_with_any<D: Document>(text: &str, keys: &[VerifierKey]) -> Result<D, JwsError> {
+    let envelope = Envelope::open(text)?;
+    if keys.iter().rev().any(|key| envelope.is_signed_by(key.key())) {
+        envelope.read()
+    } else {
+        Err(JwsError::BadSignature)
+    }
+}
+
 /// Reads a document without checking who signed it.
 pub fn read_unverified<D: Document>(text: &str) -> Result<D, JwsError> {
     Envelope::open(text)?.read()
@@ -104,8 +114,7 @@ impl<'a> Envelope<'a> {
 
     /// Whatever its type.
     pub fn read_as<T: DeserializeOwned>(&self) -> Result<T, JwsError> {
-        let unreadable = |error: serde_json::Error| JwsError::Content(clip(&error.to_string(), 300).into());
-        serde_json::from_slice(&decode(self.content)?).map_err(unreadable)
+        content::decode(&decode(self.content)?).map_err(JwsError::Content)
     }
 
     /// The same content, under this type and key.

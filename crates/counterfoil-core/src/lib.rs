@@ -5,6 +5,7 @@
 
 pub mod approval;
 pub mod budget;
+pub mod content;
 pub mod digest;
 pub mod event;
 pub mod evidence;
@@ -14,8 +15,10 @@ pub mod keys;
 pub mod log;
 pub mod names;
 pub mod period;
+pub mod plan;
 pub mod receipt;
 pub mod rules;
+pub mod run;
 pub mod terms;
 pub mod text;
 pub mod token;

@@ -7,7 +7,7 @@ const MAX_LENGTH: usize = 64;
 pub const MAX_PREFIX_LENGTH: usize = 40;
 
 /// Whether every model provider accepts this name.
-fn is_safe(name: &str) -> bool {
+pub fn is_safe(name: &str) -> bool {
     (1..=MAX_LENGTH).contains(&name.len()) && name.chars().all(is_safe_char)
 }
 

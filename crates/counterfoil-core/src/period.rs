@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 const CENTURY: Duration = Duration::from_hours(24 * 36_525);
 
 /// More than nothing, and at most a century.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Period(Duration);
 
 #[derive(Debug, thiserror::Error)]

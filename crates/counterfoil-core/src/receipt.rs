@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::budget::Money;
+use crate::content::ContentId;
 use crate::digest::Digest;
 use crate::event::Event;
 use crate::json::Json;
@@ -47,6 +48,18 @@ pub struct Intent {
 /// What a call came with, and what it spent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Grounds {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<Uuid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<ContentId>,
+    /// Which of a route's targets it went to last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// Those that it went to before, and how each ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tried: Vec<(String, Outcome)>,
     /// Who delegated its token, the first first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub via: Vec<Delegator>,

@@ -11,10 +11,22 @@ pub const ALL_CALLS: Uuid = Uuid::max();
 #[derive(Clone, Debug, Default)]
 pub struct Terms {
     pub now: Timestamp,
-    /// None of these may have been ended: tokens, the keys that signed them, a grant.
-    pub rests_on: Vec<Uuid>,
+    /// None of these may have been ended. Each comes with what its end would mean.
+    pub rests_on: Vec<(Uuid, Ending)>,
     pub tickets: Vec<Ticket>,
     pub charges: Vec<Charge>,
+    /// Runs, each with the most calls that it may have open. A call holds its places until its receipt.
+    pub places: Vec<(Uuid, u64)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Ending {
+    #[error("all calls have been stopped")]
+    Stopped,
+    #[error("its authority has been revoked")]
+    Revoked,
+    #[error("its run has been closed")]
+    Closed,
 }
 
 /// Something that is good for one use.
@@ -36,6 +48,7 @@ pub struct Charge {
     /// When the account's balance lapses, if this charge opens it.
     pub until: Timestamp,
     pub is_renewed: bool,
+    pub is_money: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,10 +59,10 @@ pub struct Balance {
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Unmet {
-    #[error("all calls have been stopped")]
-    Stopped,
-    #[error("its authority has been revoked")]
-    Revoked,
+    #[error(transparent)]
+    Ended(#[from] Ending),
+    #[error("its run has as many calls open as it may (max_parallel)")]
+    Crowded,
     #[error("the {0} has been used already")]
     Used(&'static str),
     #[error("{name} has {left} left")]
@@ -61,6 +74,16 @@ impl Terms {
         !self.tickets.is_empty() || !self.charges.is_empty()
     }
 
+    /// Lowers what is charged in money to this, and returns the difference.
+    pub fn lower_price(&mut self, price: u64) -> Self {
+        let dearer = self.charges.iter_mut().filter(|charge| charge.is_money && charge.amount > price);
+        let lower = |charge: &mut Charge| Charge {
+            amount: std::mem::replace(&mut charge.amount, price) - price,
+            ..charge.clone()
+        };
+        Self { charges: dearer.map(lower).collect(), ..Self::default() }
+    }
+
     /// An account is charged once, however many budgets name it, and the tightest of them holds.
     pub fn add_charges(&mut self, charges: Vec<Charge>) {
         for charge in charges {
@@ -70,12 +93,6 @@ impl Terms {
                 None => self.charges.push(charge),
             }
         }
-    }
-}
-
-impl Unmet {
-    pub fn ended(id: Uuid) -> Self {
-        if id == ALL_CALLS { Self::Stopped } else { Self::Revoked }
     }
 }
 
@@ -112,6 +129,7 @@ mod tests {
             limit: 10,
             until,
             is_renewed: true,
+            is_money: false,
         };
         let balance = charge(6, at(60)).against(None, at(0)).ok();
         assert_eq!(charge(4, at(70)).against(balance, at(10)), Ok(Balance { spent: 10, until: at(60) }));

@@ -21,23 +21,26 @@ use uuid::Uuid;
 use crate::liveness::Liveness;
 use crate::schema::{self, PATIENCE, Transaction};
 use crate::standing::{self, Epoch};
-use crate::{DATABASE_FILE, Error, KEY_FILE, MissingCheckpoint, Result, checkpoint_file, key_file, ledger, reader};
+use crate::{
+    Belongings, DATABASE_FILE, Error, KEY_FILE, MissingCheckpoint, Result, blobs, checkpoint_file, key_file, ledger,
+    reader,
+};
 
 pub enum Write {
-    /// Written only if the terms are met. It replaces an intent with the same id.
+    /// Written only if its terms are met. It replaces an intent with the same id.
     Intent {
         id: Uuid,
         intent: Json,
         payload: Payload,
-        terms: Arc<Terms>,
+        with: Belongings,
     },
-    /// Appends to the log, and closes the intent with this id if there is one. Only then is there a refund.
+    /// Appends to the log, and closes the intent with this id if there is one. Only then are the terms given back.
     Receipt {
         id: Uuid,
         signed: String,
         signer: PublicKey,
         payload: Option<Payload>,
-        refund: Option<Arc<Terms>>,
+        with: Belongings,
     },
     Spend(Terms),
 }
@@ -141,6 +144,10 @@ impl Database {
         Turn::try_take(&self.lock).ok().flatten()
     }
 
+    pub fn process(&self) -> &str {
+        self.liveness.name()
+    }
+
     pub fn size(&self) -> u64 {
         self.tree.size()
     }
@@ -235,7 +242,8 @@ impl Database {
                 let receipt = Receipt { intent, outcome, result: None, duration_us: None };
                 let (id, signed, signer) =
                     (receipt.intent.id, jws::sign(&receipt, writing.key), writing.key.public().key());
-                apply(writing, &Write::Receipt { id, signed, signer, payload, refund: None })?;
+                apply(writing, &Write::Receipt { id, signed, signer, payload, with: Belongings::default() })?;
+                ledger::give_up_places(writing.connection, id)?;
             }
             Ok(())
         })?;
@@ -253,24 +261,31 @@ pub fn follow_rotation(key: &mut SigningKey, connection: &Connection, folder: &P
 fn apply(writing: &mut Writing, write: &Write) -> Result<Option<Unmet>> {
     let connection = writing.connection;
     match write {
-        Write::Spend(terms) => return ledger::spend(connection, terms),
-        Write::Intent { id, intent, payload, terms } => {
-            if let Some(unmet) = ledger::spend(connection, terms)? {
+        Write::Spend(terms) => return ledger::spend(connection, terms, Uuid::nil()),
+        Write::Intent { id, intent, payload, with } => {
+            if let Some(unmet) =
+                with.terms.as_ref().map(|terms| ledger::spend(connection, terms, *id)).transpose()?.flatten()
+            {
                 return Ok(Some(unmet));
             }
+            blobs::put(connection, &with.blobs)?;
             let evidence = payload.evidence.as_ref().map(Json::text);
             let row =
                 (id.as_bytes(), writing.owner, intent.text(), &payload.salt.0, payload.arguments.text(), evidence);
             connection.prepare_cached("INSERT OR REPLACE INTO intents VALUES (?, ?, ?, ?, ?, ?)")?.execute(row)?;
         }
-        Write::Receipt { id, signed, signer, payload, refund } => {
+        Write::Receipt { id, signed, signer, payload, with } => {
             // The key may have been rotated since the receipt was signed.
             let outdated = (*signer != writing.key.public().key()).then(|| Envelope::open(signed).ok()).flatten();
             let again = outdated.map(|envelope| envelope.sign_again(envelope.kind(), writing.key));
             append(writing, *id, again.as_ref().unwrap_or(signed), payload.as_ref())?;
             let was_open =
                 connection.prepare_cached("DELETE FROM intents WHERE id = ?")?.execute([id.as_bytes()])? == 1;
-            refund.iter().filter(|_| was_open).try_for_each(|terms| ledger::refund(connection, terms))?;
+            if let Some(terms) = with.terms.as_ref().filter(|_| was_open) {
+                ledger::refund(connection, terms)?;
+                ledger::give_up_places(connection, *id)?;
+            }
+            blobs::put(connection, &with.blobs)?;
         }
     }
     Ok(None)

@@ -83,7 +83,7 @@ impl Database {
 
 fn take_effect(connection: &Connection, action: &Action) -> Result<()> {
     match action {
-        Action::Revoke { token } => end(connection, *token)?,
+        Action::Revoke { token: id } | Action::Close { run: id } => end(connection, *id)?,
         Action::Stop => end(connection, ALL_CALLS)?,
         Action::Resume => drop(connection.execute("DELETE FROM ended WHERE id = ?", [ALL_CALLS.as_bytes()])?),
         Action::Rotate { key, .. } => drop(connection.execute("INSERT INTO keys (key) VALUES (?)", [key.to_string()])?),
@@ -91,7 +91,11 @@ fn take_effect(connection: &Connection, action: &Action) -> Result<()> {
             connection.execute("DELETE FROM grants WHERE id = ?", [grant.as_bytes()])?;
             end(connection, *grant)?;
         }
-        Action::Erase { .. } | Action::Approve { .. } | Action::Reject { .. } | Action::Grant { .. } => {}
+        Action::Erase { .. }
+        | Action::Approve { .. }
+        | Action::Reject { .. }
+        | Action::Grant { .. }
+        | Action::Expose { .. } => {}
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! What calls spend: balances, and things that are good for one use.
+//! What calls spend: balances, things that are good for one use, and places in their runs.
 
 use counterfoil_core::terms::{Balance, Charge, Terms, Ticket, Unmet};
 use jiff::Timestamp;
@@ -11,10 +11,10 @@ use crate::Result;
 const GRACE_MS: i64 = 10 * 60 * 1000;
 
 /// Spends all that the terms say, or nothing.
-pub fn spend(connection: &Connection, terms: &Terms) -> Result<Option<Unmet>> {
-    for id in &terms.rests_on {
+pub fn spend(connection: &Connection, terms: &Terms, call: Uuid) -> Result<Option<Unmet>> {
+    for (id, ending) in &terms.rests_on {
         if connection.prepare_cached("SELECT 1 FROM ended WHERE id = ?")?.exists([id.as_bytes()])? {
-            return Ok(Some(Unmet::ended(*id)));
+            return Ok(Some(Unmet::Ended(*ending)));
         }
     }
     for ticket in &terms.tickets {
@@ -28,6 +28,17 @@ pub fn spend(connection: &Connection, terms: &Terms) -> Result<Option<Unmet>> {
             Ok(balance) => balances.push((charge.account, balance)),
             Err(unmet) => return Ok(Some(unmet)),
         }
+    }
+    for (run, most) in &terms.places {
+        let mut taken = connection.prepare_cached("SELECT count(*) FROM places WHERE run = ?")?;
+        if taken.query_one([run.as_bytes()], |row| row.get::<_, u64>(0))? >= *most {
+            return Ok(Some(Unmet::Crowded));
+        }
+    }
+    for (run, _) in &terms.places {
+        connection
+            .prepare_cached("INSERT OR IGNORE INTO places VALUES (?, ?)")?
+            .execute([call.as_bytes(), run.as_bytes()])?;
     }
     terms.tickets.iter().try_for_each(|ticket| use_up(connection, ticket))?;
     for (account, Balance { spent, until }) in balances {
@@ -50,6 +61,11 @@ pub fn refund(connection: &Connection, terms: &Terms) -> Result<()> {
             charge.until.as_millisecond(),
         ))?;
     }
+    Ok(())
+}
+
+pub fn give_up_places(connection: &Connection, call: Uuid) -> Result<()> {
+    connection.prepare_cached("DELETE FROM places WHERE call = ?")?.execute([call.as_bytes()])?;
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 //! [`Store`] writes and [`Reader`] reads. Opening a store always recovers it: calls that a dead
 //! process left open get receipts, and the log is checked against the checkpoint kept beside it.
 
+mod blobs;
 mod checkpoint_file;
 mod commit;
 mod database;
@@ -12,6 +13,7 @@ mod ledger;
 mod liveness;
 mod proposals;
 mod reader;
+mod runs;
 mod schema;
 mod standing;
 mod store;
@@ -25,8 +27,9 @@ use counterfoil_core::terms::Unmet;
 pub use commit::Queued;
 pub use proposals::Pending;
 pub use reader::{Reader, Row};
+pub use runs::NewRun;
 pub use standing::Standing;
-pub use store::{Actor, Durability, MissingCheckpoint, Store};
+pub use store::{Actor, Belongings, Durability, MissingCheckpoint, Store};
 
 pub const DATABASE_FILE: &str = "store.db";
 pub const KEY_FILE: &str = "key.jwk";

@@ -28,6 +28,10 @@ impl Liveness {
         &self.name
     }
 
+    pub fn is_alive(state: &Path, name: &str) -> bool {
+        File::open(state.join("processes").join(name)).is_ok_and(|file| file.try_lock_shared().is_err())
+    }
+
     /// The names of the processes that are alive. The files of the others are removed.
     pub fn survey(&self) -> io::Result<HashSet<String>> {
         let mut alive = HashSet::from([self.name.clone()]);

@@ -78,14 +78,14 @@ fn votes(connection: &Connection, proposal: Uuid) -> Result<Vec<Vote>> {
     connection.prepare_cached(query)?.query_and_then([proposal.as_bytes()], read)?.collect()
 }
 
-/// The one that asks the same if there is one, else this; or none, if its requester has `most` waiting.
+/// The one that asks the same if there is one, else this; or none, if its requester has `most` that nobody has answered.
 pub fn add(connection: &Connection, new: Pending, most: usize) -> Result<Option<Pending>> {
     let (Proposal { id, time, deadline, question }, requester) = (&new.proposal, new.requester());
     if let Some(earlier) = asking(connection, question.digest(), *time)? {
         return Ok(Some(earlier));
     }
-    let count =
-        "SELECT count(*) FROM proposals WHERE requester = ? AND until > ? AND id NOT IN (SELECT id FROM tickets)";
+    let count = "SELECT count(*) FROM proposals WHERE requester = ? AND until > ? \
+                 AND id NOT IN (SELECT id FROM tickets) AND id NOT IN (SELECT proposal FROM votes)";
     if connection.query_one(count, (requester, time.as_millisecond()), |row| row.get::<_, usize>(0))? >= most {
         return Ok(None);
     }

@@ -3,14 +3,15 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use counterfoil_core::content::{Blob, ContentId};
 use counterfoil_core::json::Json;
 use counterfoil_core::keys::VerifierKey;
-use counterfoil_core::log::{Audit, Checkpoint, Flaw, Proof, merkle};
+use counterfoil_core::log::{Archive, Audit, Checkpoint, Flaw, Proof, Reasons, merkle};
 use counterfoil_core::receipt::{Entry, Payload, Salt};
 use rusqlite::{Connection, OptionalExtension};
 use uuid::Uuid;
 
-use crate::{Error, Result, Standing, checkpoint_file, schema};
+use crate::{Error, Result, Standing, blobs, checkpoint_file, runs, schema};
 
 /// Rows are read a page at a time, so that memory stays flat and the write-ahead log can be reused.
 const PAGE: u64 = 512;
@@ -96,10 +97,11 @@ impl Reader {
         Ok(proof)
     }
 
-    /// Checks every signature, hash and payload, and that the log extends its own checkpoint and `since`.
+    /// Checks every signature, hash, payload, run and plan, and that the log extends its own checkpoint and `since`.
     pub fn verify(&self, keys: &[VerifierKey], since: Option<Checkpoint>) -> Result<Checkpoint> {
         let (own, _) = self.checkpoint(keys.last().ok_or(Flaw::OtherKeys)?)?;
         let mut audit = Audit::new(keys, since.into_iter().chain([own]).collect());
+        let mut reasons = Reasons::default();
         // One snapshot, or an erasure meanwhile would look like tampering.
         let _snapshot = self.connection.unchecked_transaction()?;
         for row in self.scan(0..self.size()?) {
@@ -112,8 +114,23 @@ impl Reader {
                 return Err(Flaw::Misplaced(row.index).into());
             }
             audit.payload(&entry, row.payload.as_ref())?;
+            if let Entry::Receipt(receipt) = &entry {
+                reasons
+                    .check(&receipt.intent, keys, self)
+                    .map_err(|cause| Flaw::Unexplained { index: row.index, cause })?;
+            }
         }
         Ok(audit.finish()?)
+    }
+}
+
+impl Archive for Reader {
+    fn blob(&self, id: ContentId) -> Option<Blob> {
+        blobs::get(&self.connection, id).ok()?
+    }
+
+    fn signed_run(&self, id: Uuid) -> Option<String> {
+        runs::signed(&self.connection, id).ok()?
     }
 }
 

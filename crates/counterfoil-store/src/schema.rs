@@ -42,11 +42,26 @@ const MIGRATIONS: &[&str] = &["
     -- Proofs, nonces and approvals that have been used.
     CREATE TABLE tickets (id BLOB PRIMARY KEY, until INTEGER NOT NULL) STRICT, WITHOUT ROWID;
     CREATE INDEX tickets_by_until ON tickets (until);
-    -- Revoked tokens, rotated keys, withdrawn grants, and the stop of all calls.
+    -- Revoked tokens, rotated keys, withdrawn grants, closed runs, and the stop of all calls.
     CREATE TABLE ended (id BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
     CREATE TABLE grants (id BLOB PRIMARY KEY, until INTEGER NOT NULL, content TEXT NOT NULL) STRICT;
     -- The verifier keys of the log, in order. Empty until the first rotation.
     CREATE TABLE keys (place INTEGER PRIMARY KEY, key TEXT NOT NULL) STRICT;
+
+    -- Named by their SHA-256: plans, the planner's evidence, and what runs are bound to.
+    CREATE TABLE blobs (id BLOB PRIMARY KEY, content BLOB NOT NULL) STRICT;
+
+    CREATE TABLE runs (
+        id     BLOB PRIMARY KEY,
+        home   BLOB,           -- for an implicit run, the digest of whose it is
+        agent  TEXT,           -- the first of its agents
+        signed TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX runs_by_home ON runs (home) WHERE home IS NOT NULL;
+    CREATE INDEX runs_by_agent ON runs (agent);
+    CREATE TABLE exposures (family BLOB PRIMARY KEY, exposure TEXT NOT NULL) STRICT, WITHOUT ROWID;
+    -- The open calls of runs that may have only so many.
+    CREATE TABLE places (call BLOB, run BLOB, PRIMARY KEY (call, run)) STRICT, WITHOUT ROWID;
 
     CREATE TABLE proposals (
         id        BLOB PRIMARY KEY,

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use counterfoil_core::approval::{Answer, Grant, Proposal, Vote};
+use counterfoil_core::content::{Blob, ContentId};
 use counterfoil_core::digest::Digest;
 use counterfoil_core::event::{Action, Erased, Event};
 use counterfoil_core::json::Json;
 use counterfoil_core::jws;
 use counterfoil_core::receipt::{Intent, Payload, Receipt};
+use counterfoil_core::run::{Exposure, Run};
 use counterfoil_core::terms::{Balance, Charge, Terms};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -18,8 +20,9 @@ use uuid::Uuid;
 
 use crate::commit::{Committer, Queued};
 use crate::database::{Database, Write};
+use crate::liveness::Liveness;
 use crate::standing::Epoch;
-use crate::{Error, Pending, Result, Standing, ledger, proposals, schema};
+use crate::{Error, NewRun, Pending, Result, Standing, blobs, ledger, proposals, runs, schema};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
@@ -39,12 +42,20 @@ pub enum MissingCheckpoint {
 /// Operations that return [`Queued`] share commits. Those that change anything else block until it is flushed.
 pub struct Store {
     folder: PathBuf,
+    process: String,
     committer: Arc<Committer>,
     writer: Mutex<Option<JoinHandle<()>>>,
     /// Reads never wait for a flush.
     reading: Mutex<Connection>,
     epoch: Epoch,
     standing: Mutex<(u64, Arc<Standing>)>,
+}
+
+/// What is written in the same commit as an intent or a receipt.
+#[derive(Clone, Default)]
+pub struct Belongings {
+    pub terms: Option<Arc<Terms>>,
+    pub blobs: Arc<[Blob]>,
 }
 
 /// Who does something, and when. It becomes an event of the log.
@@ -64,10 +75,11 @@ impl Store {
     /// Opens the store in this folder, making it and its key if need be, and recovers it.
     pub fn open(folder: &Path, if_missing: MissingCheckpoint) -> Result<Self> {
         let committer = Arc::new(Committer::new(Database::open(folder, if_missing)?));
+        let process = committer.database.lock().process().into();
         let (reading, epoch, shared) = (schema::connect(folder)?, Epoch::open(folder)?, committer.clone());
         let standing = (epoch.current()?, Arc::new(Standing::read(&reading, folder)?)).into();
         let writer = Some(thread::Builder::new().name("store".into()).spawn(move || shared.run())?).into();
-        Ok(Self { folder: folder.into(), reading: reading.into(), committer, writer, epoch, standing })
+        Ok(Self { folder: folder.into(), reading: reading.into(), process, committer, writer, epoch, standing })
     }
 
     /// Takes up every event that any process has finished. It is the same `Arc` until there is a new one.
@@ -85,18 +97,18 @@ impl Store {
         &self,
         intent: &Intent,
         payload: Payload,
-        terms: Arc<Terms>,
+        with: Belongings,
         durability: Durability,
     ) -> Queued<'_> {
-        self.committer.enqueue(Write::Intent { id: intent.id, intent: Json::of(intent), payload, terms }, durability)
+        self.committer.enqueue(Write::Intent { id: intent.id, intent: Json::of(intent), payload, with }, durability)
     }
 
     /// Signs a receipt and appends it to the log, closing its intent in the same commit, which is flushed.
-    /// `refund` is given back if that intent had spent it.
-    pub fn finish_call(&self, receipt: &Receipt, payload: Payload, refund: Option<Arc<Terms>>) -> Queued<'_> {
+    /// If that intent was written, these terms are given back.
+    pub fn finish_call(&self, receipt: &Receipt, payload: Payload, with: Belongings) -> Queued<'_> {
         let standing = self.standing.lock().1.clone();
         let (signed, signer) = (jws::sign(receipt, &standing.key), standing.key.public().key());
-        let write = Write::Receipt { id: receipt.intent.id, signed, signer, payload: Some(payload), refund };
+        let write = Write::Receipt { id: receipt.intent.id, signed, signer, payload: Some(payload), with };
         self.committer.enqueue(write, Durability::Flushed)
     }
 
@@ -109,7 +121,7 @@ impl Store {
         Ok(charge.current(ledger::balance(&self.reading.lock(), charge)?, now))
     }
 
-    /// Revokes, stops, resumes or withdraws. It holds in every process once this returns.
+    /// Revokes, stops, resumes, closes or withdraws. It holds in every process once this returns.
     pub fn enact(&self, actor: &Actor, action: Action) -> Result<()> {
         self.enact_with(&actor.does(action), |_| Ok(()))
     }
@@ -167,6 +179,50 @@ impl Store {
             )?;
             Ok(())
         })
+    }
+
+    /// Returns false if another process was quicker. The first flush of a call of the run makes it durable too.
+    pub fn add_run(&self, new: &NewRun, durability: Durability) -> Result<bool> {
+        let database = &mut *self.committer.database.lock();
+        let is_added = database.transact(&database.turn()?, |writing| runs::add(writing.connection, new))?;
+        if durability == Durability::Flushed { database.flush().map(|()| is_added) } else { Ok(is_added) }
+    }
+
+    pub fn signed_run(&self, id: Uuid) -> Result<Option<String>> {
+        runs::signed(&self.reading.lock(), id)
+    }
+
+    /// The newest implicit run of this home.
+    pub fn latest_run(&self, home: Digest) -> Result<Option<Uuid>> {
+        runs::latest(&self.reading.lock(), home)
+    }
+
+    /// The newest first.
+    pub fn runs(&self, agent: Option<&str>, limit: u32) -> Result<Vec<Uuid>> {
+        runs::newest(&self.reading.lock(), agent, limit)
+    }
+
+    /// It changes only with [`Self::standing`].
+    pub fn exposure(&self, family: Uuid) -> Result<Exposure> {
+        runs::exposure(&self.reading.lock(), family)
+    }
+
+    pub fn expose(&self, actor: &Actor, run: &Run, exposure: &Exposure) -> Result<()> {
+        let action = Action::Expose { run: run.id, class: exposure.class, source: exposure.source.clone() };
+        self.enact_with(&actor.does(action), |connection| runs::expose(connection, run.family, exposure))
+    }
+
+    pub fn blob(&self, id: ContentId) -> Result<Option<Blob>> {
+        blobs::get(&self.reading.lock(), id)
+    }
+
+    /// What other processes know this one by.
+    pub fn process(&self) -> &str {
+        &self.process
+    }
+
+    pub fn is_alive(&self, process: &str) -> bool {
+        Liveness::is_alive(&self.folder, process)
     }
 
     fn enact_with(&self, event: &Event, also: impl FnOnce(&Connection) -> Result<()>) -> Result<()> {

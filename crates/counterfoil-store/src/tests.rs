@@ -9,7 +9,7 @@ use counterfoil_core::keys::VerifierKey;
 use counterfoil_core::log::{Checkpoint, Flaw};
 use counterfoil_core::receipt::{Entry, Grounds, Intent, Outcome, Payload, Receipt, Salt};
 use counterfoil_core::rules::Decision;
-use counterfoil_core::terms::{Charge, Terms, Ticket};
+use counterfoil_core::terms::{Charge, Ending, Terms, Ticket};
 use jiff::Timestamp;
 use tempfile::{TempDir, tempdir};
 use uuid::Uuid;
@@ -59,7 +59,15 @@ async fn begin(store: &Store, number: u8) -> Result<()> {
 
 async fn begin_on(store: &Store, number: u8, terms: &Arc<Terms>) -> Result<()> {
     let (intent, payload) = call(number);
-    store.begin_call(&intent, payload, terms.clone(), Durability::Flushed).wait(number.is_multiple_of(2)).await
+    store
+        .begin_call(
+            &intent,
+            payload,
+            Belongings { terms: Some(terms.clone()), ..Belongings::default() },
+            Durability::Flushed,
+        )
+        .wait(number.is_multiple_of(2))
+        .await
 }
 
 async fn finish(store: &Store, number: u8) -> Result<()> {
@@ -69,7 +77,10 @@ async fn finish(store: &Store, number: u8) -> Result<()> {
 async fn finish_with(store: &Store, number: u8, refund: Option<Arc<Terms>>) -> Result<()> {
     let (intent, payload) = call(number);
     let receipt = Receipt { intent, outcome: Outcome::Ok, result: None, duration_us: Some(1) };
-    store.finish_call(&receipt, payload, refund).wait(number.is_multiple_of(2)).await
+    store
+        .finish_call(&receipt, payload, Belongings { terms: refund, ..Belongings::default() })
+        .wait(number.is_multiple_of(2))
+        .await
 }
 
 async fn log_of(size: u8) -> TempDir {
@@ -203,13 +214,15 @@ async fn terms_are_spent_whole_or_not_at_all_and_refunded_only_if_they_were() {
         limit,
         until,
         is_renewed: false,
+        is_money: false,
     };
     let terms = |ticket| {
         let tickets = vec![Ticket { id: Uuid::from_u128(ticket), kind: "nonce", expires: until }];
         Arc::new(Terms {
             tickets,
             charges: vec![charge(1, 9), charge(2, 1)],
-            rests_on: vec![Uuid::nil()],
+            rests_on: vec![(Uuid::nil(), Ending::Revoked)],
+            places: Vec::new(),
             now: Timestamp::now(),
         })
     };

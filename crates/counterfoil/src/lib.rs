@@ -38,6 +38,7 @@ pub mod init;
 pub mod lock;
 pub mod mcp;
 pub mod oauth;
+pub mod runs;
 pub mod secrets;
 pub mod state;
 pub mod target;

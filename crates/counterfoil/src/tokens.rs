@@ -7,6 +7,7 @@ use counterfoil_core::rules::{Globs, Scope};
 use counterfoil_core::token::{Holder, Link};
 use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
 use serde::Deserialize;
+use uuid::Uuid;
 
 use crate::state::new_secret;
 
@@ -23,6 +24,7 @@ pub struct Wish {
     pub models: Option<Globs>,
     #[serde(default)]
     pub budget: Budget,
+    pub run: Option<Uuid>,
     pub delegate: Option<bool>,
 }
 
@@ -48,6 +50,7 @@ impl Wish {
             grants: self.grants.unwrap_or_else(|| vec![Scope::default()]),
             models: self.models,
             budget: self.budget,
+            run: self.run,
             may_delegate: self.delegate.unwrap_or(true),
         }
     }

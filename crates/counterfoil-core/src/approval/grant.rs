@@ -1,5 +1,7 @@
 //! A standing answer: "allow calls like this".
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -19,6 +21,8 @@ pub struct Grant {
     pub agents: Vec<String>,
     pub tool: String,
     pub pin: Digest,
+    /// The rules that asked. It does not answer for one that its approver was not shown.
+    pub askers: BTreeSet<Digest>,
     /// Constraints alone.
     pub scope: Scope,
 }
@@ -33,13 +37,11 @@ impl Grant {
         paths: &dyn Paths,
         now: Timestamp,
     ) -> bool {
-        // An argument that the approver never saw could aim the call somewhere else.
-        let is_foreseen = |name: &str| !names_a_place(name) || self.scope.args.contains_key(name);
-        question.is_routine
+        question.askers.as_ref().is_some_and(|askers| askers.is_subset(&self.askers))
             && now < self.expires
             && (&self.agents, &self.tool, self.pin) == (&question.agents, &question.name, question.pin)
             && question.is_met_by(&[&self.approver])
-            && arguments.as_object().is_some_and(|arguments| arguments.iter().all(|(name, _)| is_foreseen(&name)))
+            && places(arguments).keys().all(|name| self.scope.args.contains_key(name))
             && self.scope.judge(subject, arguments, paths) == Ok(Verdict::Yes)
     }
 
@@ -50,4 +52,26 @@ impl Grant {
             false => format!("{} when {}", self.tool, self.scope.conditions()),
         }
     }
+}
+
+/// By dotted name, the values at any depth that could aim a call: by their names, or by looking like a path or a URL.
+pub fn places(arguments: &Json) -> BTreeMap<String, Vec<Json>> {
+    let (mut found, mut pending) = (BTreeMap::<_, Vec<_>>::new(), vec![(String::new(), arguments.clone())]);
+    while let Some((name, value)) = pending.pop() {
+        let dotted = |key: &str| if name.is_empty() { key.into() } else { format!("{name}.{key}") };
+        let key = name.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
+        let is_named_so = names_a_place(&key)
+            || ["cmd", "cwd", "script", "folder", "host", "args"].iter().any(|word| key.contains(word));
+        let looks_so =
+            |text: &str| !text.contains(char::is_whitespace) && (text.starts_with(['/', '~']) || text.contains("://"));
+        match (value.as_object(), value.as_array()) {
+            (Some(object), _) => pending.extend(object.iter().map(|(key, inner)| (dotted(&key), inner.clone()))),
+            (_, Some(elements)) => pending.extend(elements.map(|element| (name.clone(), element))),
+            _ if value.as_str().is_some_and(|text| is_named_so || looks_so(&text)) => {
+                found.entry(name).or_default().push(value.clone())
+            }
+            _ => {}
+        }
+    }
+    found
 }

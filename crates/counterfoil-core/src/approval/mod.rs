@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-pub use grant::Grant;
+pub use grant::{Grant, places};
 pub use signature::{Answer, ApproverKey};
 
 use crate::budget::Money;
@@ -52,8 +52,10 @@ pub struct Question {
     /// Each must be met.
     pub quorums: BTreeSet<Quorum>,
     pub eligible: Approvers,
-    /// Whether a standing grant could answer it.
-    pub is_routine: bool,
+    /// Those in a quorum who may be the requester. They can only reject.
+    pub barred: Approvers,
+    /// The rules that ask, if a standing grant could answer them.
+    pub askers: Option<BTreeSet<Digest>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -99,15 +101,19 @@ impl fmt::Display for Quorum {
     }
 }
 
-/// Those in the quorums, less the requester: anyone with the name of one of its agents, or the key of one of its links.
-pub fn eligible(known: &Approvers, quorums: &BTreeSet<Quorum>, agents: &[String], holders: &[PublicKey]) -> Approvers {
+/// Those in the quorums, and apart from them the requester: anyone with the name of one of its agents, or the key of one of its links.
+pub fn eligible(
+    known: &Approvers,
+    quorums: &BTreeSet<Quorum>,
+    agents: &[String],
+    holders: &[PublicKey],
+) -> (Approvers, Approvers) {
     let is_requester = |name: &str, keys: &[ApproverKey]| {
         name != OWNER && agents.iter().any(|agent| agent.to_lowercase() == name.to_lowercase())
             || holders.iter().any(|holder| keys.contains(&(*holder).into()))
     };
     let is_asked = |name: &String| quorums.iter().any(|quorum| quorum.approvers.contains(name));
-    let others = known.iter().filter(|(name, keys)| is_asked(name) && !is_requester(name, keys));
-    others.map(|(name, keys)| (name.clone(), keys.clone())).collect()
+    known.clone().into_iter().filter(|(name, _)| is_asked(name)).partition(|(name, keys)| !is_requester(name, keys))
 }
 
 impl Question {
@@ -138,8 +144,9 @@ impl Proposal {
         if now >= self.deadline {
             return Err(ApprovalError::Late(self.deadline));
         }
-        let vote = self.question.eligible.iter().find_map(|(name, keys)| {
-            let answer = keys.iter().find_map(|key| key.answer(signed, signature))?;
+        let vote = self.question.eligible.iter().chain(&self.question.barred).find_map(|(name, keys)| {
+            let may_give = |answer: &Answer| *answer == Answer::Reject || self.question.eligible.contains_key(name);
+            let answer = keys.iter().find_map(|key| key.answer(signed, signature)).filter(may_give)?;
             Some(Vote { approver: name.clone(), answer, signature: signature.trim().into() })
         });
         vote.ok_or(ApprovalError::NotEligible)

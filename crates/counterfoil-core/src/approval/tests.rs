@@ -13,8 +13,10 @@ fn proposal(agent: &str, holders: &[PublicKey]) -> Proposal {
         .into();
     let quorums = [Quorum { needed: 2, approvers: ["ana", "bo", "cy"].map(String::from).into() }].into();
     let (agents, nothing) = (vec![agent.into()], Digest([0; 32]));
+    let (eligible, barred) = eligible(&known, &quorums, &agents, holders);
     let question = Question {
-        eligible: eligible(&known, &quorums, &agents, holders),
+        eligible,
+        barred,
         token: None,
         method: "tools/call".into(),
         name: "pay".into(),
@@ -24,7 +26,7 @@ fn proposal(agent: &str, holders: &[PublicKey]) -> Proposal {
         price: None,
         rules: nothing,
         reason: "rule 1".into(),
-        is_routine: true,
+        askers: None,
         agents,
         quorums,
     };
@@ -51,6 +53,11 @@ fn only_the_eligible_vote_and_never_the_requester() {
         [1, 2, 3, 4, 5].map(|seed| vote(&proposal, Answer::Approve, seed).is_ok()),
         [false, false, true, false, false]
     );
+}
+
+#[test]
+fn naming_a_sub_agent_after_someone_does_not_take_their_veto() {
+    assert!(vote(&proposal("ana", &[]), Answer::Reject, 1).is_ok());
 }
 
 #[test]

@@ -4,11 +4,13 @@ mod audit;
 mod checkpoint;
 pub mod merkle;
 mod proof;
+mod reasons;
 pub mod tiles;
 
 pub use audit::Audit;
 pub use checkpoint::Checkpoint;
 pub use proof::Proof;
+pub use reasons::{Archive, Reasons};
 
 use crate::jws::JwsError;
 
@@ -35,6 +37,8 @@ pub enum Flaw {
     Cut { found: u64, signed: u64 },
     #[error("the first {0} entries are not those that a checkpoint signed: the log was rewritten or rolled back")]
     Forked(u64),
+    #[error("entry {index} cannot be accounted for: {cause}")]
+    Unexplained { index: u64, cause: String },
     #[error("the log's keys are not those that its rotations name")]
     OtherKeys,
     #[error("the proof does not lead from its receipt to its checkpoint")]

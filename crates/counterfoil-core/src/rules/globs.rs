@@ -40,6 +40,24 @@ impl Globs {
         self.patterns.iter().any(|pattern| pattern == "*" || pattern == "**")
     }
 
+    /// Whether these are sure to match all that the others do.
+    pub fn include(&self, others: &Self) -> bool {
+        // Between globs that have only stars, one includes another if it matches the other's text.
+        let plain = self.patterns.iter().filter(|pattern| !pattern.contains(['?', '[', '{', '\\']));
+        let plain = Self::new(plain.cloned().collect()).unwrap_or_default();
+        others.patterns.iter().all(|other| match other.find(['?', '[', '{', '\\']) {
+            _ if self.patterns.contains(other) => true,
+            None if !other.contains('*') => self.matches(other),
+            None => plain.matches(other),
+            Some(special) => plain.matches(&format!("{}*", other.split_at(special).0)),
+        })
+    }
+
+    /// Whether some name that begins so could match.
+    pub fn could_start_with(&self, start: &str) -> bool {
+        self.patterns.iter().any(|glob| could_start_with(glob, start))
+    }
+
     /// The patterns that match none of these names.
     pub fn unmatched(&self, names: &[&str]) -> impl Iterator<Item = &str> {
         let matched: std::collections::HashSet<_> = names.iter().flat_map(|name| self.set.matches(name)).collect();

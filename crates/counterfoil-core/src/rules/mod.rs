@@ -49,12 +49,12 @@ pub struct Ruling<'a> {
     default_asks: bool,
 }
 
-/// Why people must approve a call.
+/// Why people must approve a call, if they must.
+#[derive(Default)]
 pub struct Asking {
-    pub reason: String,
+    pub reasons: Vec<String>,
     pub quorums: BTreeSet<Quorum>,
-    /// If so, each such call is asked about: no standing grant covers it.
-    pub is_for_the_amount: bool,
+    pub askers: BTreeSet<Option<Digest>>,
 }
 
 impl Rules {
@@ -123,6 +123,21 @@ impl Rules {
         Ok(Ruling { decision, reason, demands, default_asks: !has_match && self.default == Decision::Ask })
     }
 
+    /// Every rule that matches, or that cannot be ruled out, for explaining.
+    pub fn matching(
+        &self,
+        agents: &[String],
+        subject: &Subject,
+        arguments: &Json,
+        paths: &dyn Paths,
+    ) -> Vec<(&Rule, Verdict)> {
+        let judge = |rule: &Rule| rule.scope.judge(subject, arguments, paths).unwrap_or(Verdict::Unclear);
+        self.binding(agents, subject)
+            .map(|(rule, _)| (rule, judge(rule)))
+            .filter(|(_, verdict)| *verdict != Verdict::No)
+            .collect()
+    }
+
     /// The most lenient decision that any arguments could get.
     pub fn best_case(&self, agents: &[String], subject: &Subject) -> Decision {
         let (mut certain, mut possible) = (Decision::Allow, self.default);
@@ -186,18 +201,44 @@ impl Rules {
 }
 
 impl Ruling<'_> {
-    /// `amounts` are what the call may come to: its price, and the most that its intent states.
-    /// With none, or with one in another currency, no threshold can be ruled out.
-    pub fn asking(&self, amounts: &[Money]) -> Option<Asking> {
-        let is_reached = |from| amounts.is_empty() || !amounts.iter().all(|amount| amount.is_known_to_be_under(from));
-        let for_amount = || self.demands.iter().filter(|rule| rule.ask_from.is_some_and(is_reached));
-        let reason = match (self.decision, for_amount().next()) {
-            (Decision::Ask, _) => self.reason.clone(),
-            (_, rule) => format!("{}, which asks from {}", rule?.label, rule?.ask_from?),
-        };
-        let asking = self.demands.iter().filter(|rule| rule.decision == Decision::Ask).chain(for_amount());
-        let quorums = asking.map(|rule| rule.quorum.clone()).chain(self.default_asks.then(Quorum::owner)).collect();
-        Some(Asking { reason, quorums, is_for_the_amount: for_amount().next().is_some() })
+    /// `most` is what the call's intent says that it may come to. Nothing holds a call with no price to that,
+    /// so then, as with another currency, no threshold can be ruled out.
+    pub fn asking(&self, price: Option<Money>, most: Option<Money>) -> Asking {
+        let mut asking = Asking::default();
+        if self.default_asks {
+            asking.add(
+                "no rule matches, and the default is ask".into(),
+                Quorum::owner(),
+                Some(Digest::of_value("default", &())),
+            );
+        }
+        for rule in &self.demands {
+            let is_under =
+                |from| price.is_some() && price.into_iter().chain(most).all(|it| it.is_known_to_be_under(from));
+            match rule.ask_from {
+                Some(from) if !is_under(from) => {
+                    asking.add(format!("{}, which asks from {from}", rule.label), rule.quorum.clone(), None)
+                }
+                None if rule.decision == Decision::Ask => {
+                    asking.add(rule.label.clone(), rule.quorum.clone(), Some(rule.identity))
+                }
+                _ => {}
+            }
+        }
+        asking
+    }
+}
+
+impl Asking {
+    /// Without an `asker`, people are asked each time: no grant can answer it ahead.
+    pub fn add(&mut self, reason: String, quorum: Quorum, asker: Option<Digest>) {
+        self.reasons.push(reason);
+        self.quorums.insert(quorum);
+        self.askers.insert(asker);
+    }
+
+    pub fn is_needed(&self) -> bool {
+        !self.quorums.is_empty()
     }
 }
 

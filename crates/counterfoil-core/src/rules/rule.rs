@@ -38,14 +38,14 @@ pub struct Rule {
     pub label: String,
     pub(super) agents: Option<Globs>,
     pub(super) scope: Scope,
-    pub(super) decision: Decision,
+    pub decision: Decision,
     pub require: Vec<Requirement>,
     budget: Budget,
     pub(super) ask_from: Option<Money>,
     pub quorum: Quorum,
-    /// Its budget goes by its name, or else by what it is about, so that moving the rule resets nothing.
+    /// Its name, or else what it is about, so that moving it changes nothing for its budget or for grants.
     #[serde(skip)]
-    purse: Digest,
+    pub(super) identity: Digest,
 }
 
 #[derive(Deserialize)]
@@ -99,17 +99,25 @@ impl TryFrom<Written> for Rule {
             _ => {}
         }
         let scope = Scope { tools, resources, prompts, args };
-        let purse = match name.is_empty() {
+        let identity = match name.is_empty() {
             true => Digest::of_value("unnamed rule", &(&agents, &scope)),
             false => Digest::of_value("named rule", &name),
         };
-        Ok(Self { label: name, agents, scope, decision, require, budget, ask_from, quorum, purse })
+        Ok(Self { label: name, agents, scope, decision, require, budget, ask_from, quorum, identity })
     }
 }
 
 impl Rule {
-    pub fn charges(&self, price: Option<Money>, now: Timestamp) -> Result<Vec<Charge>, OtherCurrency> {
-        self.budget.charges(&Purse { id: &self.purse.0, name: &self.label, expires: Timestamp::MAX }, price, now)
+    /// A sub-agent that is only named like those the rule is about does not spend from their budget, but from a copy.
+    pub fn charges(
+        &self,
+        first_agent: &str,
+        price: Option<Money>,
+        now: Timestamp,
+    ) -> Result<Vec<Charge>, OtherCurrency> {
+        let id =
+            [&self.identity.0[..], if self.binds(first_agent) { &[][..] } else { first_agent.as_bytes() }].concat();
+        self.budget.charges(&Purse { id: &id, name: &self.label, expires: Timestamp::MAX }, price, now)
     }
 
     pub(super) fn binds(&self, agent: &str) -> bool {
@@ -121,7 +129,7 @@ impl Rule {
     }
 
     /// Whether it wants more of a call than to match.
-    pub(super) fn has_demands(&self) -> bool {
+    pub fn has_demands(&self) -> bool {
         self.decision == Decision::Ask
             || !self.require.is_empty()
             || !self.budget.is_unlimited()

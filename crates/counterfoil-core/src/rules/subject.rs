@@ -5,7 +5,6 @@ use std::fmt;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::globs::could_start_with;
 use super::{Globs, Verdict};
 use crate::json::Json;
 
@@ -99,8 +98,7 @@ impl<'a> Subject<'a> {
 
     /// Whether the globs match this, or something that this template can name.
     pub fn could_match(&self, globs: &Globs) -> bool {
-        let overlaps = |start| globs.patterns().iter().any(|glob| could_start_with(glob, start));
-        self.matches(globs) == Verdict::Yes || self.template_start.is_some_and(overlaps)
+        self.matches(globs) == Verdict::Yes || self.template_start.is_some_and(|start| globs.could_start_with(start))
     }
 }
 

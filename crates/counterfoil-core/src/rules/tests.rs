@@ -223,11 +223,11 @@ fn every_rule_that_asks_has_its_quorum() {
     );
     let asked = |name, arguments, amounts: &[&str]| {
         let ruling = rules.decide(&["me".into()], &tool(name), &json(arguments), &OneLink).unwrap();
-        let asking = ruling.asking(&amounts.iter().map(|amount| amount.parse().unwrap()).collect::<Vec<_>>());
-        asking.iter().flat_map(|asking| &asking.quorums).map(Quorum::to_string).collect::<Vec<_>>().join("; ")
+        let [price, most] = [0, 1].map(|place| amounts.get(place).and_then(|amount| amount.parse().ok()));
+        ruling.asking(price, most).quorums.iter().map(Quorum::to_string).collect::<Vec<_>>().join("; ")
     };
     assert_eq!(asked("pay", "{}", &["99 USD"]), "");
-    for amounts in [&["100 USD"][..], &["1 USD", "500 USD"], &["1 EUR"], &[]] {
+    for amounts in [&["100 USD"][..], &["1 USD", "500 USD"], &["1 EUR"], &[], &["unpriced", "1 USD"]] {
         assert_eq!(asked("pay", "{}", amounts), "1 of a, b");
     }
     assert_eq!(asked("pay", r#"{"to":"abroad"}"#, &["100 USD"]), "1 of a, b; 2 of b, c");

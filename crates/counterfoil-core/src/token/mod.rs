@@ -11,7 +11,7 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 pub use dpop::{PROOF_WINDOW, Proof, ProofError};
-pub use link::{Holder, Link, check_agent_name};
+pub use link::{Effort, Holder, Link, check_agent_name};
 
 use crate::budget::{Money, OtherCurrency, Purse};
 use crate::digest::Digest;
@@ -115,6 +115,7 @@ impl Token {
         mut check: impl FnMut(&Envelope, Option<&Link>) -> Result<(), TokenError>,
     ) -> Result<Self, TokenError> {
         let (mut links, count) = (Vec::<Named>::new(), text.split(JOINT).count());
+        let mut effort = Effort::default();
         for part in text.split(JOINT) {
             let (envelope, parent) = (Envelope::open(part)?, links.last());
             match envelope.kind() {
@@ -124,6 +125,7 @@ impl Token {
                 Link::ANCESTOR | Link::TYPE => check(&envelope, parent.map(|parent| &parent.link))?,
                 _ => return Err(JwsError::WrongType.into()),
             }
+            effort.add(&envelope.read_as()?)?;
             let (link, digest) = (envelope.read_as::<Link>()?, Digest::of(&[envelope.content.as_bytes()]));
             if link.parent != parent.map(|parent| parent.digest) {
                 return Err(TokenError::Broken("a link does not follow the one before it"));
@@ -153,7 +155,7 @@ impl Token {
             None => Envelope::open(last)?.sign_again(Link::ANCESTOR, key),
         };
         let text = [earlier, &last, JOINT, &child].concat();
-        bounds.check(&text).map(|()| text)
+        bounds.check(&text).and(Self::read_unverified(&text)).map(|_| text)
     }
 
     pub fn id(&self) -> Uuid {
@@ -175,6 +177,15 @@ impl Token {
 
     pub fn holder(&self) -> Option<PublicKey> {
         self.last.link.holder()
+    }
+
+    pub fn first(&self) -> &Named {
+        self.ancestors.first().unwrap_or(&self.last)
+    }
+
+    /// Whether nobody could have come by it with a stolen token alone.
+    pub fn is_bound_throughout(&self) -> bool {
+        self.links().all(|named| named.link.holder.is_some())
     }
 
     pub fn last(&self) -> &Link {

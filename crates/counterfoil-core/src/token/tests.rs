@@ -91,6 +91,8 @@ fn anything_else_is_refused() {
         (raw(json!({"budget": {"tokens": 1}}), GATEWAY), "`tokens`"),
         (raw(json!({"sub": "a\nb"}), GATEWAY), "name"),
         (format!("{sealed}~{}", raw(json!({"parent": parent}), 2)), "may not be delegated"),
+        (raw(json!({"grants": [{"args": {"a": {"regex": r"\w{100}"}}}]}), GATEWAY), "regex"),
+        (raw(json!({"grants": [{"tools": vec!["a"; 1001]}]}), GATEWAY), "1,000 globs"),
         ("x".repeat(8001), "8000 bytes"),
         ("~~~~".into(), "4 links"),
         (String::new(), "not a JWS"),

@@ -40,7 +40,9 @@ pub fn find(store: &Store, id: Uuid) -> Result<Pending, AnswerError> {
 
 /// Those that still need someone's answer.
 pub fn waiting(store: &Store) -> counterfoil_store::Result<Vec<Pending>> {
-    let all = store.proposals(Timestamp::now())?.into_iter();
+    let standing = store.standing()?;
+    let is_revoked = |pending: &Pending| pending.proposal.question.token.is_some_and(|token| standing.has_ended(token));
+    let all = store.proposals(Timestamp::now())?.into_iter().filter(|pending| !is_revoked(pending));
     Ok(all.filter(|pending| !pending.is_approved() && pending.rejected_by().is_none()).collect())
 }
 
@@ -98,6 +100,7 @@ impl Similar {
             agents: question.agents.clone(),
             tool: question.name.clone(),
             pin: question.pin,
+            askers: question.askers.clone().unwrap_or_default(),
             scope: similar_calls(pending, self.under.as_deref())?,
         })
     }

@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use counterfoil_core::json::Json;
-use counterfoil_core::receipt::names_a_place;
-use counterfoil_core::rules::Scope;
+use counterfoil_core::approval::places;
+use counterfoil_core::rules::{Paths, Scope};
 use counterfoil_store::Pending;
 use serde_json::{Map, Value, json};
 use url::Url;
@@ -14,22 +13,21 @@ use crate::files::LocalPaths;
 
 pub fn similar_calls(pending: &Pending, under: Option<&str>) -> Result<Scope, AnswerError> {
     let refusal = |cause: &dyn std::fmt::Display| AnswerError::NoGrant(cause.to_string());
-    if !pending.proposal.question.is_routine {
-        return Err(refusal(&"only tools can be, and not where it is the amount that is asked about"));
+    if pending.proposal.question.askers.is_none() {
+        return Err(refusal(&"it is asked about each time"));
     }
-    let (arguments, mut args) = (pending.arguments.as_object().unwrap_or_default(), Map::new());
-    for (name, value) in arguments.iter() {
-        let values: Vec<Json> = value.as_array().map_or(vec![value.clone()], Iterator::collect);
+    let mut args = Map::new();
+    for (name, values) in places(&pending.arguments) {
         let each = |place: &dyn Fn(&str) -> Option<String>| {
-            values.iter().map(|value| place(&value.as_str()?)).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty())
+            values.iter().map(|value| place(&value.as_str()?)).collect::<Option<Vec<_>>>()
         };
+        let is_run = ["command", "cmd", "script", "args"].iter().any(|word| name.to_ascii_lowercase().contains(word));
         let constraint = match (each(&|path| folder_of(path, under)), each(&host_of)) {
-            _ if !names_a_place(&name) => continue,
-            (Some(folders), _) if !name.contains("command") => json!({"under": folders}),
-            (_, Some(hosts)) => json!({"host": hosts}),
+            (Some(folders), _) if !is_run => json!({"under": folders}),
+            (_, Some(hosts)) if !is_run => json!({"host": hosts}),
             _ => json!({"one_of": values}),
         };
-        args.insert(name.into(), constraint);
+        args.insert(name, constraint);
     }
     if under.is_some() && !args.values().any(|constraint| constraint.get("under").is_some()) {
         return Err(refusal(&"none of its arguments is an absolute path"));
@@ -42,9 +40,9 @@ pub fn similar_calls(pending: &Pending, under: Option<&str>) -> Result<Scope, An
 
 /// A file at the top of the file system, or of the home folder, stands only for itself.
 fn folder_of(text: &str, chosen: Option<&str>) -> Option<String> {
-    let path = Some(Path::new(text)).filter(|path| path.is_absolute())?;
+    let path = LocalPaths::new(None).readings(text)?.resolved.into_iter().next()?;
     let is_modest = |folder: &&Path| folder.parent().is_some() && Some(*folder) != std::env::home_dir().as_deref();
-    let folder = path.parent().filter(|_| !path.is_dir()).filter(is_modest).unwrap_or(path);
+    let folder = path.parent().filter(|_| !path.is_dir()).filter(is_modest).unwrap_or(&path);
     chosen.or(folder.to_str()).map(String::from)
 }
 

@@ -27,7 +27,7 @@ pub struct Aim {
     #[arg(value_name = "JSON", default_value = "{}")]
     arguments: String,
     #[command(flatten)]
-    credentials: Credentials,
+    pub credentials: Credentials,
     /// What the call is for
     #[arg(long, value_name = "TEXT")]
     purpose: Option<String>,
@@ -37,6 +37,12 @@ pub struct Aim {
     /// The model that asks for it
     #[arg(long, value_name = "ID")]
     model: Option<String>,
+    /// The task that it is part of, such as '{"id": "t1", "intent": "…", "regions": ["eu"]}'
+    #[arg(long, value_name = "JSON", value_parser = json)]
+    task: Option<Json>,
+    /// Choose this one of a route's targets yourself
+    #[arg(long, value_name = "NAME")]
+    target: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -55,6 +61,13 @@ pub struct Options {
     /// An approver's signature over the call's proposal; may be repeated
     #[arg(long, value_name = "FILE")]
     approval: Vec<PathBuf>,
+    /// Make it only under this plan: its id, or a file with what `plan --json` printed
+    #[arg(long)]
+    plan: Option<String>,
+}
+
+pub fn json(text: &str) -> Result<Json, String> {
+    Json::parse(text.to_owned()).map_err(|error| error.to_string())
 }
 
 /// Says once what a call is waiting for.
@@ -85,9 +98,19 @@ pub async fn list(context: &Context, credentials: Credentials) -> Result<Exit> {
     context.with_access(&credentials, None, command).await
 }
 
-pub async fn run(context: &Context, Options { aim, wait, nonce, authorization, approval }: Options) -> Result<Exit> {
+pub async fn run(
+    context: &Context,
+    Options { aim, wait, nonce, authorization, approval, plan }: Options,
+) -> Result<Exit> {
     let (mut call, digest) = aim.call(wait)?;
     (call.evidence.nonce, call.evidence.authorization) = (nonce, authorization);
+    call.evidence.plan = match plan {
+        Some(id) if id.starts_with("sha256:") => Some(id.as_str().into()),
+        Some(path) => {
+            Some(json(&key::text_of(path.as_ref())?).map_err(|cause| Mistake::Usage(format!("{path} is {cause}")))?)
+        }
+        None => None,
+    };
     call.evidence.approvals = approval.iter().map(|path| key::text_of(path)).collect::<Result<_>>()?;
     context
         .with_access(&aim.credentials, Some(digest), async |access| show(access.call(call).await, context.json))
@@ -97,19 +120,23 @@ pub async fn run(context: &Context, Options { aim, wait, nonce, authorization, a
 pub async fn preflight(context: &Context, aim: Aim) -> Result<Exit> {
     let (call, digest) = aim.call(false)?;
     let command = async |access: Access| {
-        let preflight = access.preflight(call).await.map_err(|error| match error.code() {
-            Some(RpcError::REFUSED) => Mistake::Refused(error.to_string()).into(),
-            Some(RpcError::INVALID_PARAMS) => Mistake::Usage(error.to_string()).into(),
-            _ => anyhow::Error::from(error),
-        })?;
+        let preflight = access.preflight(call).await.map_err(as_exit)?;
         if context.json { output::json(Object::from(preflight)) } else { output::line(preflight.nonce) }?;
         Ok(Exit::Done)
     };
     context.with_access(&aim.credentials, Some(digest), command).await
 }
 
+pub fn as_exit(error: RpcError) -> anyhow::Error {
+    match error.code() {
+        Some(RpcError::REFUSED) => Mistake::Refused(error.to_string()).into(),
+        Some(RpcError::INVALID_PARAMS) => Mistake::Usage(error.to_string()).into(),
+        _ => error.into(),
+    }
+}
+
 impl Aim {
-    fn call(&self, waits: bool) -> Result<(Call, Digest)> {
+    pub fn call(&self, waits: bool) -> Result<(Call, Digest)> {
         let mut text = self.arguments.clone();
         if text == "-" {
             let mut bytes = Vec::new();
@@ -121,7 +148,13 @@ impl Aim {
         let digest = call_digest(Method::CallTool.name(), &self.tool, &arguments);
         let intent =
             self.purpose.clone().map(|purpose| Json::of(&StatedIntent { purpose, max_amount: self.max_amount }));
-        let stated = [("intent", intent), ("model", self.model.as_deref().map(Json::from))];
+        let text = |value: &Option<String>| value.as_deref().map(Json::from);
+        let stated = [
+            ("intent", intent),
+            ("model", text(&self.model)),
+            ("task", self.task.clone()),
+            ("target", text(&self.target)),
+        ];
         let stated = stated.into_iter().filter_map(|(name, value)| Some(([evidence::PREFIX, name].concat(), value?)));
         let mut params = Object::default().with("name", self.tool.as_str()).with("arguments", arguments);
         params

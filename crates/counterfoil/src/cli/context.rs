@@ -14,6 +14,7 @@ use counterfoil_core::token::{Proof, Token, check_agent_name};
 use counterfoil_store::{MissingCheckpoint, Store};
 use jiff::Timestamp;
 use tokio::signal::unix::{SignalKind, signal};
+use uuid::Uuid;
 
 use super::{Exit, Mistake, key};
 
@@ -93,7 +94,7 @@ impl Context {
             let caller = self.caller(gateway, credentials, call).await?;
             // A call is refused in the pipeline, where it gets its receipt.
             if call.is_none() {
-                gateway.check(&caller).map_err(refusal)?;
+                check(gateway, &caller)?;
             }
             command(gateway.access(caller, Dialect::default(), None)?).await
         })
@@ -101,14 +102,16 @@ impl Context {
     }
 
     pub async fn caller(&self, gateway: &Gateway, credentials: &Credentials, call: Option<Digest>) -> Result<Caller> {
-        let Some(token) = credentials.token.as_deref().map(str::trim) else { return Ok(Caller::local(self.agent())) };
+        let Some(token) = credentials.token.as_deref().map(str::trim) else {
+            return Ok(Caller::local(self.agent()).in_run(credentials.run));
+        };
         let bound = Token::read_unverified(token).ok().filter(|token| token.holder().is_some());
         let prove = |(bound, path): (Token, &PathBuf)| {
             let (audience, key) = (&bound.last().audience, key::private(path)?);
             anyhow::Ok(Proof::sign(token, Proof::WITHOUT_HTTP, audience, call, new_secret(), Timestamp::now(), &key))
         };
         let proof = bound.zip(credentials.key.as_ref()).map(prove).transpose()?;
-        gateway.authenticate_without_http(token, proof.as_deref()).await.map_err(refusal)
+        Ok(gateway.authenticate_without_http(token, proof.as_deref()).await.map_err(refusal)?.in_run(credentials.run))
     }
 }
 
@@ -120,9 +123,19 @@ pub struct Credentials {
     /// The key of the token's holder
     #[arg(long, value_name = "FILE", env = "COUNTERFOIL_KEY")]
     pub key: Option<PathBuf>,
+    /// Act within this run
+    #[arg(long, value_name = "ID", env = "COUNTERFOIL_RUN")]
+    pub run: Option<Uuid>,
 }
 
-pub fn refusal(denial: Denial) -> anyhow::Error {
+/// Whether the caller, and the run that it is tied to, are fit to begin with.
+pub fn check(gateway: &Gateway, caller: &Caller) -> Result<()> {
+    gateway.check(caller).map_err(refusal)?;
+    caller.ties().last().map(|run| gateway.resume(caller, run)).transpose()?;
+    Ok(())
+}
+
+fn refusal(denial: Denial) -> anyhow::Error {
     match denial {
         Denial::Token(error) => Mistake::Refused(error.to_string()).into(),
         Denial::Store(error) => error.into(),

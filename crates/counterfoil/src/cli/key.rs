@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use counterfoil::files::read_text;
 use counterfoil::state::actor;
-use counterfoil_core::keys::{PublicKey, SigningKey};
+use counterfoil_core::keys::{KeyError, PublicKey, SigningKey, VerifierKey};
 use counterfoil_store::key_file;
 
 use super::{Context, Exit, Mistake, output};
@@ -55,6 +55,12 @@ pub fn public(text: &str) -> Result<PublicKey, String> {
         let text = read_text(Path::new(text)).ok()?;
         text.parse().or_else(|_| SigningKey::from_jwk(&text).map(|key| key.public().key())).ok()
     };
-    text.parse()
-        .or_else(|error: counterfoil_core::keys::KeyError| in_file().ok_or(format!("{error}, nor a file with one")))
+    text.parse().or_else(|error: KeyError| in_file().ok_or(format!("{error}, nor a file with one")))
+}
+
+/// A verifier key, or a file with one.
+pub fn verifier(text: &str) -> Result<VerifierKey, String> {
+    let in_file =
+        || read_text(Path::new(text)).map_err(|error| format!("not a verifier key, nor a file with one: {error}"));
+    text.parse().or_else(|_| in_file()?.parse().map_err(|error: KeyError| error.to_string()))
 }

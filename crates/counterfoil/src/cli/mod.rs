@@ -10,6 +10,8 @@ mod lock;
 mod log;
 mod login;
 mod output;
+mod plan;
+mod run;
 mod serve;
 mod status;
 mod stop;
@@ -21,6 +23,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use counterfoil::config::ConfigError;
+use counterfoil::runs::Unusable;
+use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 use self::context::Context;
 
@@ -47,7 +51,12 @@ enum Command {
     /// Call a tool, under the rules and with a receipt
     Call(Box<call::Options>),
     /// Judge a call without making it, and print a nonce for it
-    Preflight(call::Aim),
+    Preflight(Box<call::Aim>),
+    /// Explain a call without making it: the rules that match, each target, and why
+    Plan(Box<call::Aim>),
+    /// Start, show and close runs, which pin a task's tools and bound its powers
+    #[command(subcommand)]
+    Run(Box<run::Command>),
     /// Show the calls that wait for approval
     Approvals(approvals::ListOptions),
     /// Approve a waiting call
@@ -109,6 +118,9 @@ pub fn main() -> ExitCode {
             Some(Mistake::Refused(_)) => Exit::Refused,
             Some(Mistake::Usage(_)) => Exit::Usage,
             None if error.is::<ConfigError>() => Exit::Usage,
+            None if error.downcast_ref().is_some_and(|it| !matches!(it, Unusable::Store(_) | Unusable::Unknown(_))) => {
+                Exit::Refused
+            }
             None => Exit::Failed,
         }
     });
@@ -124,7 +136,9 @@ fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Status => block_on(status::run(context)),
         Command::Lock(options) => block_on(lock::run(context, options)),
         Command::Log(options) => log::run(context, *options),
-        Command::Preflight(aim) => block_on(call::preflight(context, aim)),
+        Command::Preflight(aim) => block_on(call::preflight(context, *aim)),
+        Command::Plan(aim) => block_on(plan::run(context, *aim)),
+        Command::Run(command) => block_on(run::run(context, *command)),
         Command::Approvals(options) => approvals::list(context, &options),
         Command::Approve(options) => approvals::approve(context, options),
         Command::Reject(ballot) => approvals::reject(context, &ballot),
@@ -136,6 +150,10 @@ fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Login(options) => block_on(login::login(context, options)),
         Command::Logout { server } => block_on(login::logout(context, &server)),
     }
+}
+
+fn word<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
+    T::deserialize(text.to_lowercase().into_deserializer())
 }
 
 /// One thread relays faster than several, which would hand each call back and forth. The store has its own.

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
-use counterfoil_core::json::Json;
+use counterfoil_core::json::{Json, Object};
 use counterfoil_core::text::visible;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -27,6 +27,12 @@ pub fn text(text: &str) -> io::Result<()> {
     let mut out = io::stdout();
     out.write_all(if out.is_terminal() { visible_lines(text) } else { text.into() }.as_bytes())?;
     if text.ends_with('\n') { Ok(()) } else { writeln!(out) }
+}
+
+/// One to a line, less those that are null.
+pub fn fields(fields: &Object) -> io::Result<()> {
+    let mut given = fields.iter().filter(|(_, value)| **value != Json::NULL);
+    given.try_for_each(|(key, value)| line(format_args!("{key:17} {}", value.as_str().unwrap_or(value.text().into()))))
 }
 
 pub fn local_time(time: Timestamp) -> String {

@@ -11,7 +11,7 @@ use counterfoil::gateway::Caller;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::context::{Context, Credentials, refusal, stop_signal};
+use super::context::{Context, Credentials, check, stop_signal};
 use super::{Exit, Mistake};
 
 #[derive(clap::Args)]
@@ -28,6 +28,9 @@ pub struct Options {
     /// On stdio, act as this token's agent, within what it grants
     #[arg(long, env = "COUNTERFOIL_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// Make every call within this run
+    #[arg(long, value_name = "ID", env = "COUNTERFOIL_RUN")]
+    run: Option<uuid::Uuid>,
     /// Refuse to add to the lock: a server that is not in it does not start
     #[arg(long, conflicts_with = "command")]
     locked: bool,
@@ -65,15 +68,19 @@ pub async fn run(context: &Context, options: Options) -> Result<Exit> {
             if std::io::stdin().is_terminal() {
                 tracing::info!("Waiting for an MCP client on standard input. To try it by hand, add --http.");
             }
-            let caller = context.caller(&gateway, &Credentials { token: options.token, key: None }, None).await?;
-            gateway.check(&caller).map_err(refusal)?;
+            let caller = context
+                .caller(&gateway, &Credentials { token: options.token, key: None, run: options.run }, None)
+                .await?;
+            check(&gateway, &caller)?;
             return Ok(stdio::serve(&gateway, caller, &stop).await?);
         };
+        check(&gateway, &Caller::local(context.agent()).in_run(options.run))?;
         let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
         welcome(listener.local_addr()?, options.anonymous, has_context);
         let options = http::Options {
             anonymous: options.anonymous.then(|| Caller::local(context.agent())),
             hosts: options.allow_host,
+            run: options.run,
         };
         Ok(http::serve(&gateway, listener, options, &stop).await?)
     };

@@ -6,6 +6,7 @@ use anyhow::Result;
 use counterfoil::config::Limits;
 use counterfoil::files::LocalPaths;
 use counterfoil::gateway::check_revocations;
+use counterfoil::runs::Live;
 use counterfoil::state::actor;
 use counterfoil::tokens::Wish;
 use counterfoil_core::budget::{Budget, Money, Rate};
@@ -19,6 +20,7 @@ use counterfoil_core::token::{Bounds, Named, Token, TokenError};
 use counterfoil_store::Store;
 use jiff::Timestamp;
 use serde_json::json;
+use uuid::Uuid;
 
 use super::{Context, Exit, Mistake, key, output};
 
@@ -78,6 +80,9 @@ pub struct Options {
     /// Bind it to this public key, which each use must then prove
     #[arg(long, value_name = "KEY", value_parser = key::public)]
     holder: Option<PublicKey>,
+    /// Tie it to this run: its calls are in that, or in a descendant
+    #[arg(long, value_name = "ID")]
+    run: Option<Uuid>,
     /// It may have no children
     #[arg(long)]
     no_delegate: bool,
@@ -91,8 +96,12 @@ pub fn run(context: &Context, command: Command) -> Result<Exit> {
             if [&options.tools, &options.resources, &options.prompts].iter().all(|globs| globs.is_empty()) {
                 Err(Mistake::Usage("say what it grants, with --tools, --resources or --prompts".into()))?;
             }
-            let (wish, standing) = (options.wish(context)?, context.store()?.standing()?);
-            output::line(jws::sign(&wish.first_link(agent, standing.key.public().name()), &standing.key))?;
+            let (wish, store) = (options.wish(context)?, context.store()?);
+            let standing = store.standing()?;
+            wish.run.map(|run| Live::load(&store, run)).transpose()?;
+            let token = jws::sign(&wish.first_link(agent, standing.key.public().name()), &standing.key);
+            Token::read_unverified(&token).map_err(|error| Mistake::Usage(error.to_string()))?;
+            output::line(token)?;
         }
         Command::Delegate { token, key, options } => output::line(delegate(context, token.trim(), key, options)?)?,
         Command::Show { token } => show(context, &context.store()?, token.trim())?,
@@ -100,7 +109,10 @@ pub fn run(context: &Context, command: Command) -> Result<Exit> {
             let store = context.store()?;
             let of_text =
                 || anyhow::Ok(Token::verify(token.trim(), &store.standing()?.keys, UNBOUNDED).map_err(refused)?.id());
-            let id = token.trim().parse().or_else(|_| of_text())?;
+            let id = token.trim().parse::<Uuid>().or_else(|_| of_text())?;
+            if id.get_version() != Some(uuid::Version::Custom) {
+                Err(Mistake::Usage(format!("{id} is not the id of a token; a receipt has that in its field `token`")))?;
+            }
             store.enact(&actor(context.agent()), Action::Revoke { token: id })?;
             output::note(format_args!("Revoked the token {id}, and all that were delegated from it."));
         }
@@ -145,6 +157,7 @@ fn show(context: &Context, store: &Store, text: &str) -> Result<()> {
         let facts = (link.grants.iter().map(|grant| format!("grants {}", grant.describe())))
             .chain(link.models.iter().map(|models| format!("for models that match {models}")))
             .chain(link.holder().map(|key| format!("bound to {key}")))
+            .chain(link.run.map(|run| format!("tied to the run {run}")))
             .chain(left.iter().map(|(budget, left)| format!("{left} left of {budget}")))
             .chain((!link.may_delegate).then(|| "may not be delegated".into()))
             .chain(standing.has_ended(*id).then(|| "revoked".into()));
@@ -176,6 +189,7 @@ impl Options {
             grants: Some(vec![scope]),
             ttl: self.ttl,
             holder: self.holder,
+            run: self.run,
             models: globs(self.models)?,
             budget: Budget { calls: self.max_calls, money: self.max_spend, per: None, rate: self.rate },
             delegate: Some(!self.no_delegate),

@@ -7,6 +7,7 @@ mod prepare;
 mod prices;
 mod problem;
 mod remote;
+mod routes;
 mod sandbox;
 mod server;
 
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, path};
 
 use counterfoil_core::approval::Approvers;
+use counterfoil_core::plan::{Class, Manifest};
 use counterfoil_core::rules::{Decision, Globs, Requirement, Rule, Rules};
 use counterfoil_sandbox::Launch;
 use etcetera::BaseStrategy;
@@ -30,11 +32,13 @@ pub use limits::Limits;
 pub use prices::Prices;
 pub use problem::ConfigError;
 pub use remote::{Address, Remote};
+pub use routes::{RouteConfig, RouteTarget};
 pub use server::{Local, Naming, ServerConfig, Transport, Upstream};
 
 use self::approvals::{ApproversTable, check_approvers};
 use self::authorization::AuthorizationTable;
 use self::problem::Problem;
+use self::routes::{RouteTable, check_routes};
 use self::server::ServerTable;
 use crate::files::{self, LocalPaths};
 use crate::secrets::looks_secret;
@@ -45,6 +49,9 @@ pub struct Config {
     pub servers: Vec<ServerConfig>,
     /// The folders that `context__read` may read, resolved. Without any, it is not listed.
     pub context_roots: Vec<PathBuf>,
+    /// The class of what is in them.
+    pub context_source: Class,
+    pub routes: IndexMap<String, RouteConfig>,
     pub limits: Limits,
     pub approvers: Approvers,
     pub approvals: Approvals,
@@ -74,6 +81,8 @@ struct File {
     servers: IndexMap<Spanned<String>, ServerTable>,
     context: Option<ContextTable>,
     #[serde(default)]
+    routes: IndexMap<Spanned<String>, RouteTable>,
+    #[serde(default)]
     rules: Vec<Spanned<Rule>>,
     #[serde(default)]
     limits: Limits,
@@ -88,6 +97,8 @@ struct File {
 #[serde(deny_unknown_fields)]
 struct ContextTable {
     roots: Vec<Spanned<PathBuf>>,
+    #[serde(default)]
+    source: Class,
 }
 
 impl Config {
@@ -145,8 +156,11 @@ impl Config {
                 naming: Naming::Verbatim,
                 read_only: Globs::default(),
                 prices: Prices::default(),
+                manifest: Manifest { is_local: true, ..Manifest::default() },
             }],
             context_roots: Vec::new(),
+            context_source: Class::Public,
+            routes: IndexMap::new(),
             limits: Limits::default(),
             approvers: Approvers::new(),
             approvals: Approvals::default(),
@@ -183,9 +197,13 @@ impl File {
             let resolved = path.read_dir().and_then(|_| path.canonicalize());
             resolved.map_err(|error| Problem::at(root.span(), format!("cannot open {}: {error}", path.display())))
         };
+        let servers: Vec<_> =
+            self.servers.into_iter().map(|(name, it)| it.check(&name, folder)).collect::<Result<_, _>>()?;
         Ok(Config {
             rules: rules.map_err(place)?,
-            servers: self.servers.into_iter().map(|(name, it)| it.check(&name, folder)).collect::<Result<_, _>>()?,
+            routes: check_routes(self.routes, &servers)?,
+            servers,
+            context_source: self.context.as_ref().map(|context| context.source).unwrap_or_default(),
             context_roots: self
                 .context
                 .into_iter()

@@ -42,6 +42,10 @@ impl Prices {
         table.into_iter().map(entry).collect::<Result<_, Problem>>().map(Self)
     }
 
+    pub fn currency(&self) -> Option<Currency> {
+        self.0.first().map(|(.., currency)| *currency)
+    }
+
     /// The highest that applies to the tool with this name of its own.
     pub fn of(&self, tool: &str, arguments: &Json) -> Result<Option<Money>, UnknownPrice> {
         let prices = self.0.iter().filter(|(tools, ..)| tools.matches(tool)).map(|(_, price, currency)| {

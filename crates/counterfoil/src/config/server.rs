@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use counterfoil_core::budget::Currency;
 use counterfoil_core::names::{self, MAX_PREFIX_LENGTH};
+use counterfoil_core::plan::Manifest;
 use counterfoil_core::rules::Globs;
 use counterfoil_sandbox::{Launch, Sandbox};
 use indexmap::IndexMap;
@@ -16,6 +17,7 @@ use toml::Spanned;
 use super::prices::{Prices, PricesTable};
 use super::problem::Problem;
 use super::remote::Remote;
+use super::routes::Declared;
 use super::sandbox::SandboxSetting;
 use crate::oauth;
 use crate::secrets::{Setting, Source};
@@ -45,6 +47,7 @@ pub struct ServerConfig {
     pub naming: Naming,
     pub read_only: Globs,
     pub prices: Prices,
+    pub manifest: Manifest,
 }
 
 /// The part of a server's config that a running server depends on.
@@ -145,6 +148,8 @@ pub struct ServerTable {
     #[serde(default)]
     prices: PricesTable,
     currency: Option<Currency>,
+    #[serde(default)]
+    manifest: Declared,
 }
 
 impl ServerTable {
@@ -179,11 +184,14 @@ impl ServerTable {
         };
         let Self { shared, sampling, pin, read_only, .. } = self;
         let (name, folder, pin) = (name.to_string(), folder.into(), pin.unwrap_or(true));
+        let is_local = matches!(transport, Transport::Stdio(_));
+        let manifest = self.manifest.over(&Manifest { is_local, ..Manifest::default() })?;
         let upstream = Upstream { name, transport, folder, shared, sampling, pin };
         Ok(ServerConfig {
             upstream,
             naming: Naming::Prefix(prefix),
             read_only,
+            manifest,
             prices: Prices::new(self.prices, self.currency)?,
         })
     }

@@ -1,7 +1,7 @@
 //! The way from a server back to a connected client.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use counterfoil_core::json::{Json, Object};
@@ -19,11 +19,18 @@ pub struct Peer {
     pub log_level: Mutex<Option<Level>>,
     questions: Mutex<HashMap<u64, oneshot::Sender<Answer>>>,
     last_id: AtomicU64,
+    has_hung_up: AtomicBool,
 }
 
 impl Peer {
     pub fn new(standing: Outbox) -> Arc<Self> {
-        Arc::new(Self { standing, log_level: Mutex::default(), questions: Mutex::default(), last_id: 0.into() })
+        Arc::new(Self {
+            standing,
+            log_level: Mutex::default(),
+            questions: Mutex::default(),
+            last_id: 0.into(),
+            has_hung_up: false.into(),
+        })
     }
 
     pub fn answer(&self, id: &Json, answer: Answer) {
@@ -33,6 +40,7 @@ impl Peer {
     }
 
     pub fn hang_up(&self) {
+        self.has_hung_up.store(true, Ordering::Relaxed);
         self.questions.lock().clear();
     }
 }
@@ -41,11 +49,21 @@ pub struct Channel {
     pub outbox: Outbox,
     era: Era,
     pub reason_for_cancelling: OnceLock<Json>,
+    has_left: AtomicBool,
+}
+
+/// Held by whatever is to deliver the answer. Dropping it says that nothing will.
+pub struct Presence(pub Arc<Channel>);
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        self.0.has_left.store(true, Ordering::Relaxed);
+    }
 }
 
 impl Channel {
     pub fn new(outbox: Outbox, era: Era) -> Arc<Self> {
-        Arc::new(Self { outbox, era, reason_for_cancelling: OnceLock::new() })
+        Arc::new(Self { outbox, era, reason_for_cancelling: OnceLock::new(), has_left: false.into() })
     }
 
     fn open_outbox(&self) -> &Outbox {
@@ -61,6 +79,7 @@ pub enum Era {
     /// A request gets log messages only if it asks for them.
     Stateless {
         log_level: Option<Level>,
+        peer: Arc<Peer>,
     },
     /// A `subscriptions/listen` stream, whose every message names it.
     Listening {
@@ -73,7 +92,7 @@ impl Client for Channel {
         Box::pin(async move {
             let least = match &self.era {
                 Era::Handshake(peer) => Some(peer.log_level.lock().unwrap_or(Level::Debug)),
-                Era::Stateless { log_level } => *log_level,
+                Era::Stateless { log_level, .. } => *log_level,
                 Era::Listening { id } => {
                     params.edit("_meta", |meta| meta.set(meta::SUBSCRIPTION, id.clone()));
                     None
@@ -102,6 +121,11 @@ impl Client for Channel {
             }
             answer.await.unwrap_or_else(|_| Err(gone()))
         })
+    }
+
+    fn has_left(&self) -> bool {
+        let (Era::Handshake(peer) | Era::Stateless { peer, .. }) = &self.era else { return false };
+        self.has_left.load(Ordering::Relaxed) || peer.has_hung_up.load(Ordering::Relaxed)
     }
 
     fn reason_for_cancelling(&self) -> Option<Json> {

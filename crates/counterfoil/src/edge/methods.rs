@@ -10,7 +10,8 @@ use super::session::Session;
 use crate::gateway::{Access, Call, Method};
 use crate::mcp::{self, Answer, Level, List, Nobody, Request, RpcError, Version, meta};
 
-/// Our own. It takes the params of a `tools/call`.
+/// Our own. They take the params of a `tools/call`.
+const PLAN: &str = "counterfoil/plan";
 const PREFLIGHT: &str = "counterfoil/preflight";
 
 /// One request, with all that is needed to answer it.
@@ -33,7 +34,7 @@ impl Exchange {
         let mut result = Box::pin(async {
             tokio::select! {
                 biased;
-                denial = self.access.lapse(), if method != PREFLIGHT => Err(RpcError::new(RpcError::REFUSED, denial)),
+                denial = self.access.lapse(), if ![PLAN, PREFLIGHT].contains(&&*method) => Err(RpcError::new(RpcError::REFUSED, denial)),
                 result = self.answer_without_receipt(id, &method, params, is_stateless) => result,
             }
         })
@@ -66,6 +67,7 @@ impl Exchange {
         }
         match (method, is_stateless) {
             (PREFLIGHT, _) => Ok(access.preflight(Call::new(Method::CallTool, params, Arc::new(Nobody))).await?.into()),
+            (PLAN, _) => access.explain(Call::new(Method::CallTool, params, Arc::new(Nobody))).await,
             ("completion/complete", _) => access.complete(params).await,
             ("server/discover", true) => {
                 let (mut greeting, info) = access.greeting().await;

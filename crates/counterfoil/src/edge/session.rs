@@ -74,7 +74,7 @@ impl Session {
         let (dialect, era, log_level) = match Dialect::of_request(&meta, must_be_stateless || is_stateless_method)? {
             Some(dialect) => {
                 let log_level = meta.get(meta::LOG_LEVEL).map(Level::parse).transpose()?;
-                (dialect, Era::Stateless { log_level }, log_level)
+                (dialect, Era::Stateless { log_level, peer: self.peer.clone() }, log_level)
             }
             None => {
                 let mut dialect = self.dialect.lock();

@@ -6,18 +6,15 @@ use std::sync::{Arc, OnceLock};
 use counterfoil_core::digest::Digest;
 use counterfoil_core::evidence::call_digest;
 use counterfoil_core::json::Json;
-use counterfoil_core::terms::Terms;
 
 use super::approval::Asker;
 use super::call::check_params;
+use super::continuations::Earlier;
 use super::judgement::Judged;
 use super::record::Record;
-use super::routing::Route;
 use super::stop::Stop;
 use super::tasks::Task;
 use super::{Access, Call, Method};
-use crate::target::Instance;
-use crate::target::context::Reading;
 
 /// What a call says that it is for. This is what is judged, and what its receipt records.
 pub struct Aim {
@@ -26,23 +23,14 @@ pub struct Aim {
     pub name: String,
     pub arguments: Json,
     pub task: Option<Arc<Task>>,
+    /// The call that this goes on with, which has met the requirements, been approved, and paid.
+    pub earlier: Option<Earlier>,
     digest: OnceLock<Digest>,
 }
 
 pub struct Admitted {
-    pub call: Call,
-    pub aim: Aim,
-    pub route: Route,
-    pub target: Target,
-    pub reason: String,
-    pub terms: Arc<Terms>,
-    pub is_read_only: bool,
+    pub judged: Judged,
     _made_only_here: (),
-}
-
-pub enum Target {
-    Server(Arc<Instance>),
-    Context(Reading),
 }
 
 impl Aim {
@@ -62,6 +50,7 @@ impl Aim {
             name,
             arguments: arguments.unwrap_or(Json::EMPTY_OBJECT),
             task,
+            earlier: None,
             digest: OnceLock::new(),
         }
     }
@@ -73,32 +62,22 @@ impl Aim {
 }
 
 impl Access {
-    pub(super) async fn admit(&self, mut call: Call, aim: Aim, record: &mut Record<'_>) -> Result<Admitted, Stop> {
-        self.check_form(&call, &aim)?;
-        let mut asker = Asker::new(self, &mut call);
-        record.grounds().continues = self.gateway.continuations.take(&self.caller, &call, &aim);
+    pub(super) async fn admit(
+        &self,
+        call: &Call,
+        aim: &Aim,
+        asker: &mut Asker<'_>,
+        record: &mut Record<'_>,
+    ) -> Result<Admitted, Stop> {
         // Whatever may have changed while people were being asked is judged again.
         loop {
-            let mut judged = self.judge(&call, &aim, record.grounds()).await?;
-            judged.check_requirements(&self.caller, &call.evidence)?;
+            let mut judged = self.judge(call, aim, record.grounds()).await?;
+            judged.check_requirements(&self.caller, &call.evidence, true)?;
             if call.evidence.authorization.is_some() {
-                Box::pin(self.consult(&call, &aim, &judged, record.grounds())).await?;
+                Box::pin(self.consult(call, aim, &judged, record.grounds())).await?;
             }
-            if !judged.involves_people(&call.evidence) || Box::pin(asker.seek(&call, &aim, &mut judged, record)).await?
-            {
-                let Judged { route, target, reason, terms, .. } = judged;
-                let is_listed = |member: &super::catalog::Member| member.mount.read_only.matches(&route.real_name);
-                let is_read_only = call.method == Method::CallTool && route.member.as_ref().is_none_or(is_listed);
-                return Ok(Admitted {
-                    call,
-                    aim,
-                    route,
-                    target,
-                    reason,
-                    terms: terms.into(),
-                    is_read_only,
-                    _made_only_here: (),
-                });
+            if !judged.involves_people(call, aim) || Box::pin(asker.seek(call, aim, &mut judged, record)).await? {
+                return Ok(Admitted { judged, _made_only_here: () });
             }
         }
     }

@@ -43,7 +43,10 @@ impl Access {
         let aim = Aim::of(access, &call);
         let judge = async {
             access.check_form(&call, &aim)?;
-            Ok((access.judge(&call, &aim, &mut Grounds::default()).await?, self.gateway.store.standing()?))
+            let judged = access.judge(&call, &aim, &mut Grounds::default()).await?;
+            judged.check_requirements(&access.caller, &call.evidence, false)?;
+            judged.check_affordable(&self.gateway.store)?;
+            Ok((judged, self.gateway.store.standing()?))
         };
         let (judged, standing) = judge.await.map_err(|stop| delivery::explain(stop).error)?;
         let (now, caller) = (Timestamp::now(), &access.caller);
@@ -55,7 +58,7 @@ impl Access {
             token: caller.token_id(),
             call: aim.digest(),
         };
-        Ok(Preflight { nonce: jws::sign(&nonce, &standing.key), expires, needs_approval: judged.asking.is_some() })
+        Ok(Preflight { nonce: jws::sign(&nonce, &standing.key), expires, needs_approval: judged.asking.is_needed() })
     }
 }
 

@@ -46,7 +46,7 @@ impl Access {
             .with("type", call.method.list().kind().to_string().as_str())
             .with("id", aim.name.as_str());
         let properties = json!({"agents": *self.caller.agents, "token": self.caller.token_id()});
-        let context = json!({"authorization": evidence.authorization, "intent": evidence.intent, "model": grounds.model, "price": judged.price});
+        let context = json!({"authorization": evidence.authorization, "intent": evidence.intent, "model": grounds.model, "price": grounds.price});
         let request = Object::default()
             .with("subject", json!({"type": "agent", "id": self.caller.first_agent(), "properties": properties}))
             .with("action", json!({"name": call.method.name()}))

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use counterfoil_core::digest::Digest;
-use counterfoil_core::terms::{Terms, Unmet};
+use counterfoil_core::terms::{ALL_CALLS, Ending, Terms};
 use counterfoil_core::token::{Proof, ProofError, Token, TokenError};
 use counterfoil_store::Standing;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::Gateway;
@@ -26,6 +27,10 @@ pub struct Caller {
     pub token: Option<Arc<Token>>,
     /// It is the owner's own client, whose answer to a question is the owner's.
     pub(super) speaks_for_owner: bool,
+    /// It is the one client of a stdio gateway, and so has an implicit run of its own.
+    pub(super) has_own_process: bool,
+    /// The run that the owner has put it in.
+    pub run: Option<Uuid>,
     pub(super) token_text: Option<Arc<str>>,
     /// The call that its proof of possession is for.
     pub(super) proven_call: Option<Digest>,
@@ -54,13 +59,23 @@ impl Caller {
 
     /// For a client that the owner has started. A token's bearer is never taken for the owner.
     pub fn in_owners_client(self) -> Self {
-        Self { speaks_for_owner: self.token.is_none(), ..self }
+        Self { speaks_for_owner: self.token.is_none(), has_own_process: true, ..self }
     }
 
     fn named(agents: Arc<[String]>) -> Self {
         // No name has a control character.
         let identity = agents.join("\u{1f}").into();
-        Self { agents, identity, token: None, speaks_for_owner: false, token_text: None, proven_call: None, flaw: None }
+        Self {
+            agents,
+            identity,
+            token: None,
+            speaks_for_owner: false,
+            has_own_process: false,
+            run: None,
+            token_text: None,
+            proven_call: None,
+            flaw: None,
+        }
     }
 
     pub fn agent(&self) -> &str {
@@ -76,9 +91,22 @@ impl Caller {
         self.token.as_deref().map(Token::id)
     }
 
-    /// Ending any of these ends it.
-    pub(super) fn rests_on(&self) -> impl Iterator<Item = Uuid> {
-        self.token.iter().flat_map(|token| token.links().map(|link| link.id).chain(token.issuers().iter().copied()))
+    pub fn in_run(self, run: Option<Uuid>) -> Self {
+        Self { run, ..self }
+    }
+
+    /// The runs that its calls must be within, the innermost last.
+    pub fn ties(&self) -> impl Iterator<Item = Uuid> {
+        self.run.into_iter().chain(self.token.iter().flat_map(|token| token.links()).filter_map(|named| named.link.run))
+    }
+
+    /// Ending any of these ends its calls.
+    pub(super) fn rests_on(&self) -> impl Iterator<Item = (Uuid, Ending)> {
+        let ids = self
+            .token
+            .iter()
+            .flat_map(|token| token.links().map(|link| link.id).chain(token.issuers().iter().copied()));
+        ids.map(|id| (id, Ending::Revoked)).chain([(ALL_CALLS, Ending::Stopped)])
     }
 
     pub(super) fn check_against(&self, standing: &Standing) -> Result<(), Denial> {
@@ -154,15 +182,14 @@ impl Gateway {
         }
     }
 
-    /// Resolves when one of these is ended, from now on.
-    pub(super) fn end_of<'a>(&'a self, ids: &'a [Uuid]) -> impl Future<Output = Unmet> + use<'a> {
-        let mut events = self.events.subscribe();
-        async move {
-            loop {
-                let _ = events.changed().await;
-                if let Some(id) = self.store.standing().ok().and_then(|now| ids.iter().find(|id| now.has_ended(**id))) {
-                    return Unmet::ended(*id);
-                }
+    /// Resolves when one of these is ended, by an event that the receiver has not seen.
+    pub(super) async fn end_of(&self, ids: &[(Uuid, Ending)], mut events: watch::Receiver<()>) -> Ending {
+        loop {
+            let _ = events.changed().await;
+            if let Some((_, ending)) =
+                self.store.standing().ok().and_then(|now| ids.iter().find(|(id, _)| now.has_ended(*id)))
+            {
+                return *ending;
             }
         }
     }

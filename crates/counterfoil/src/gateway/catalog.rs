@@ -4,11 +4,13 @@ use std::sync::{Arc, Once, OnceLock};
 
 use counterfoil_core::json::Json;
 use counterfoil_core::names;
+use counterfoil_core::plan::Manifest;
 use counterfoil_core::rules::Subject;
 use indexmap::IndexMap;
 
 use super::setup::{Mount, Setup};
-use crate::config::Naming;
+use crate::config::{Naming, RouteConfig, RouteTarget};
+use crate::mcp::headers::Mirror;
 use crate::mcp::{Dialect, List};
 use crate::target::{Audience, Instance, Item, context, fit_to_handshake_era};
 
@@ -31,17 +33,62 @@ pub struct Member {
 pub type Table = IndexMap<String, Entry>;
 
 pub struct Entry {
-    /// Absent for a built-in tool.
-    pub member: Option<Member>,
+    /// Where a call could go: one place, unless this is a route.
+    pub legs: Arc<[Leg]>,
     pub item: Arc<Item>,
     /// The name that it would be listed under, had that been safe and free.
     pub natural_name: String,
     pub definition: Json,
 }
 
+/// One tool, prompt or resource of one server.
+pub struct Leg {
+    /// Absent for a built-in tool.
+    pub member: Option<Member>,
+    /// What plans call it.
+    pub name: String,
+    /// The name or URI that the server knows.
+    pub real_name: String,
+    /// Absent if its server has not listed it.
+    pub item: Option<Arc<Item>>,
+    pub manifest: Manifest,
+    /// The config says that this tool changes nothing.
+    pub is_read_only: bool,
+}
+
 impl Entry {
     pub fn subject<'a>(&self, list: List, name: &'a str) -> Subject<'a> {
         list.subject(name).also_known_as(&self.natural_name)
+    }
+
+    pub fn member(&self) -> Option<&Member> {
+        self.legs.first()?.member.as_ref()
+    }
+}
+
+impl Leg {
+    pub fn new(list: List, member: &Member, real_name: &str, item: Option<Arc<Item>>) -> Self {
+        let Mount { naming, read_only, manifest, .. } = &*member.mount;
+        Self {
+            name: if list.is_pinned() {
+                names::natural(naming.prefix(), real_name)
+            } else {
+                member.instance.name().into()
+            },
+            is_read_only: list == List::Tools && read_only.matches(real_name),
+            member: Some(member.clone()),
+            real_name: real_name.into(),
+            manifest: manifest.clone(),
+            item,
+        }
+    }
+
+    pub fn server(&self) -> &str {
+        self.member.as_ref().map_or(context::PREFIX, |member| member.instance.name())
+    }
+
+    pub fn mirrors(&self) -> &[Mirror] {
+        self.item.as_ref().map_or(&[], |item| &item.mirrors)
     }
 }
 
@@ -86,16 +133,24 @@ impl Catalog {
 
     /// The servers that a listed name could belong to.
     pub fn owners(&self, name: &str) -> impl Iterator<Item = &Member> {
-        let owner = names::owner(name, self.setup.prefixes());
-        self.members.iter().filter(move |member| Some(member.mount.naming.prefix()) == owner)
+        let (owner, route) = (names::owner(name, self.setup.prefixes()), self.setup.routes.get(name));
+        self.members.iter().filter(move |member| match route {
+            Some(route) => route.targets.iter().any(|target| target.server == member.instance.name()),
+            None => Some(member.mount.naming.prefix()) == owner,
+        })
     }
 
     /// Warns of rules that name no tool or argument, allowing for servers whose tools are not known yet.
     pub fn lint(&self) {
         self.linted.call_once(|| {
-            let tools = self.table(List::Tools).iter().map(|(name, entry)| (&**name, entry.item.input_schema()));
+            let tools = self.table(List::Tools).iter().flat_map(|(name, entry)| {
+                let targets = entry.legs.iter().map(|leg| &leg.name).filter(|_| self.setup.routes.contains_key(name));
+                [name].into_iter().chain(targets).map(|name| (&**name, entry.item.input_schema()))
+            });
             let unknown = || self.members.iter().filter(|member| !member.instance.is_known(List::Tools));
-            let starts: Vec<_> = unknown().map(|member| names::natural(member.mount.naming.prefix(), "")).collect();
+            let starts = unknown().map(|member| names::natural(member.mount.naming.prefix(), ""));
+            let starts: Vec<_> =
+                starts.chain(self.setup.routes.keys().filter(|_| unknown().next().is_some()).cloned()).collect();
             let warnings = self.setup.rules.warnings(&tools.collect::<Vec<_>>(), &starts);
             warnings.into_iter().for_each(|warning| self.setup.warn_once(warning));
         });
@@ -103,14 +158,17 @@ impl Catalog {
 
     fn build(&self, list: List) -> Table {
         let (mut table, prefixes) = (Table::new(), self.setup.prefixes());
-        if list == List::Tools && !self.setup.context_roots.is_empty() {
-            let item = context::tool(&self.setup.context_roots);
-            let name = names::natural(context::PREFIX, &item.name);
-            table.insert(name.clone(), self.entry(list, None, item, &name, name.clone()));
+        if list == List::Tools {
+            table.extend(self.setup.built_in.iter().map(|item| self.built_in(item)));
+            table.extend(
+                self.setup.routes.iter().filter_map(|(name, route)| Some((name.clone(), self.route(name, route)?))),
+            );
         }
+        let routed = || self.setup.routes.values().flat_map(|route| &route.targets).filter(|_| list == List::Tools);
         for member in &self.members {
             let (server, limit) = (member.instance.name(), member.mount.server.limits().tools);
-            for item in member.instance.items(list) {
+            let is_routed = |item: &Item| routed().any(|target| target.server == server && target.tool == item.name);
+            for item in member.instance.items(list).into_iter().filter(|item| !is_routed(item)) {
                 if table.len() >= limit {
                     let key = list.key();
                     self.setup.warn_once(format!("{server}: {key} past {limit} in all are left out (limits.tools)"));
@@ -128,16 +186,43 @@ impl Catalog {
                     }
                 };
                 let name = spare.unwrap_or(preferred);
-                let entry = self.entry(list, Some(member.clone()), item, &name, natural);
+                let entry = self.entry(
+                    list,
+                    [Leg::new(list, member, &item.name, Some(item.clone()))].into(),
+                    item,
+                    &name,
+                    natural,
+                );
                 table.entry(name).or_insert(entry);
             }
         }
         table
     }
 
-    fn entry(&self, list: List, member: Option<Member>, item: Arc<Item>, name: &str, natural_name: String) -> Entry {
+    fn built_in(&self, item: &Arc<Item>) -> (String, Entry) {
+        let (name, real_name) = (names::natural(context::PREFIX, &item.name), item.name.clone());
+        let manifest = self.setup.built_in_manifest.clone();
+        let leg =
+            Leg { member: None, name: name.clone(), real_name, item: Some(item.clone()), manifest, is_read_only: true };
+        (name.clone(), self.entry(List::Tools, [leg].into(), item.clone(), &name, name.clone()))
+    }
+
+    /// It is listed as the first of its targets that is known.
+    fn route(&self, name: &str, route: &RouteConfig) -> Option<Entry> {
+        let leg = |target: &RouteTarget| {
+            let member = self.members.iter().find(|member| member.instance.name() == target.server)?;
+            let item = member.instance.items(List::Tools).into_iter().find(|item| item.name == target.tool);
+            Some(Leg { manifest: target.manifest.clone(), ..Leg::new(List::Tools, member, &target.tool, item) })
+        };
+        let legs: Arc<[Leg]> = route.targets.iter().filter_map(leg).collect();
+        let item = legs.iter().find_map(|leg| leg.item.clone())?;
+        Some(self.entry(List::Tools, legs, item, name, name.into()))
+    }
+
+    fn entry(&self, list: List, legs: Arc<[Leg]>, item: Arc<Item>, name: &str, natural_name: String) -> Entry {
         let mut definition = item.definition.clone().with(list.name_key(), name);
-        let is_stateless = member.as_ref().and_then(|it| it.instance.hello()).is_some_and(|it| it.is_stateless());
+        let is_stateless =
+            legs.first().and_then(|leg| leg.member.as_ref()?.instance.hello()).is_some_and(|it| it.is_stateless());
         if self.is_for_stateless_client && !is_stateless {
             // It tells of the older era's tasks, which the bridge waits for.
             definition.remove("execution");
@@ -145,6 +230,6 @@ impl Catalog {
         if !self.is_for_stateless_client && list == List::Tools {
             fit_to_handshake_era(&mut definition);
         }
-        Entry { member, item, natural_name, definition: definition.into() }
+        Entry { legs, item, natural_name, definition: definition.into() }
     }
 }

@@ -41,6 +41,7 @@ pub fn shape(ending: Result<Object, Stop>, method: Method, dialect: &Dialect, re
                         json!({"id": proposal.id, "deadline": proposal.deadline, "proposal": pending.signed}),
                     );
                 }
+                Stop::Unrecorded(_) => record.note_store_failing(),
                 _ => {}
             }
             let Explained { error, standing, outcome, denial, is_for_the_model } = explain(stop);
@@ -102,6 +103,12 @@ pub fn explain(stop: Stop) -> Explained {
             let error = refusal(format!("Counterfoil cancelled this call, which may have run in part: {unmet}."));
             Explained { outcome: Outcome::Cancelled, ..not_run(Standing::Refused, error) }
         }
+        Stop::Overdue => {
+            let error = refusal(
+                "Counterfoil cancelled this call, which may have run in part: its run allows it no more time.".into(),
+            );
+            Explained { outcome: Outcome::Timeout, ..not_run(Standing::Refused, error) }
+        }
         Stop::Waiting { pending, advice, .. } => {
             let (question, command) = (&pending.proposal.question, view::command(&pending));
             let message = format!(
@@ -115,7 +122,7 @@ pub fn explain(stop: Stop) -> Explained {
     }
 }
 
-fn outcome_of(failure: &Failure) -> Outcome {
+pub fn outcome_of(failure: &Failure) -> Outcome {
     match failure {
         Failure::NotSent(_) | Failure::Refused(_) => Outcome::NotRun,
         Failure::TimedOut(_) => Outcome::Timeout,

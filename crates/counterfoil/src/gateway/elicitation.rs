@@ -1,6 +1,9 @@
 //! Asks the owner in their own client.
 
+use std::sync::LazyLock;
+
 use counterfoil_core::approval::Answer;
+use counterfoil_core::digest::Digest;
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::text::visible;
 use counterfoil_store::Pending;
@@ -9,6 +12,7 @@ use uuid::Uuid;
 
 use super::Access;
 use crate::approvals::{self, GRANT_LASTS, Similar, view};
+use crate::state::new_secret;
 
 pub const METHOD: &str = "elicitation/create";
 /// Marks a `requestState` as ours, and is the key of the question.
@@ -21,8 +25,10 @@ pub struct EarlyAnswer {
 }
 
 impl EarlyAnswer {
+    /// Only a client that was shown the question has its state.
     pub fn take_from(params: &mut Object) -> Option<Self> {
-        let proposal = params.str("requestState")?.strip_prefix(OURS)?.trim_start_matches(' ').parse().ok()?;
+        let state = params.str("requestState")?;
+        let proposal = state.strip_prefix(OURS)?.split(' ').nth(1)?.parse().ok().filter(|id| state_of(*id) == state)?;
         params.remove("requestState");
         Some(Self {
             proposal,
@@ -51,7 +57,12 @@ pub fn as_result(pending: &Pending) -> Object {
     let result = Object::default()
         .with("resultType", "input_required")
         .with("inputRequests", Object::default().with(OURS, request));
-    result.with("requestState", format!("{OURS} {}", pending.proposal.id).as_str())
+    result.with("requestState", state_of(pending.proposal.id).as_str())
+}
+
+fn state_of(proposal: Uuid) -> String {
+    static SECRET: LazyLock<String> = LazyLock::new(new_secret);
+    format!("{OURS} {proposal} {}", Digest::of(&[SECRET.as_bytes(), proposal.as_bytes()]))
 }
 
 impl Access {

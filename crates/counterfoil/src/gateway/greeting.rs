@@ -4,7 +4,7 @@ use counterfoil_core::json::{Json, Object};
 use serde_json::json;
 
 use super::Access;
-use super::catalog::{Catalog, Member};
+use super::catalog::{Catalog, Leg, Member};
 use crate::config::Naming;
 use crate::mcp::{self, List};
 use crate::target::Patience;
@@ -42,8 +42,7 @@ impl Access {
     }
 
     fn instructions(&self, catalog: &Catalog) -> Option<String> {
-        let visible =
-            self.visible(catalog, List::Tools).filter_map(|(_, entry)| Some(entry.member.as_ref()?.instance.name()));
+        let visible = self.visible(catalog, List::Tools).flat_map(|(_, entry)| entry.legs.iter().map(Leg::server));
         let visible: std::collections::HashSet<_> = visible.collect();
         let is_usable =
             |it: &&Member| visible.contains(it.instance.name()) || it.instance.items(List::Tools).is_empty();

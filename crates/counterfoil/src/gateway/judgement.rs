@@ -1,177 +1,159 @@
-//! What a call's token, the rules and its evidence say of it at one moment. Nothing is spent here.
+//! What a call's token, its run, the rules and its evidence say of it at one moment. Nothing is spent here.
 
-use counterfoil_core::budget::{Money, OtherCurrency};
-use counterfoil_core::evidence::{Evidence, Nonce};
-use counterfoil_core::jws;
+use std::sync::Arc;
+
 use counterfoil_core::receipt::Grounds;
-use counterfoil_core::rules::{Asking, Decision, Kind, Requirement, Ruling};
-use counterfoil_core::terms::{ALL_CALLS, Terms, Ticket, Unmet};
+use counterfoil_core::rules::{Asking, Decision, Kind, Requirement, Subject};
+use counterfoil_core::run::Exposure;
+use counterfoil_core::terms::{ALL_CALLS, Ending, Terms, Unmet};
 use counterfoil_core::token::Excess;
 use counterfoil_store::Standing;
 use jiff::Timestamp;
+use tokio::sync::watch;
 
-use super::admission::{Aim, Target};
+use super::admission::Aim;
+use super::demands::Offer;
+use super::edition::Edition;
 use super::routing::{NoRoute, Route};
 use super::stop::Stop;
-use super::{Access, Call, Caller, Method};
+use super::{Access, Call};
 use crate::files::LocalPaths;
+use crate::runs::Live;
 use crate::target::context::Reading;
 
 pub struct Judged {
     pub route: Route,
-    pub target: Target,
+    pub edition: Arc<Edition>,
+    pub run: Arc<Live>,
+    /// For a built-in tool, the file that was judged.
+    pub reading: Option<Reading>,
+    /// The rule that decided.
     pub reason: String,
+    /// Who approved it, for its receipt.
+    pub leave: Option<String>,
     pub terms: Terms,
-    pub price: Option<Money>,
-    pub asking: Option<Asking>,
+    /// Hears of the events that come after it was judged.
+    pub events: watch::Receiver<()>,
+    pub asking: Asking,
+    /// One for each of the route's legs, unless an earlier call has chosen among them.
+    pub offers: Vec<Offer>,
+    pub exposure: Exposure,
+    /// People are asked to let what the run has read go where it may not.
+    pub is_class_waived: bool,
     /// Each with the rule that has it.
-    requirements: Vec<(Requirement, String)>,
-    /// An earlier call has met the requirements, been approved, and paid.
-    is_continuation: bool,
+    pub requirements: Vec<(Requirement, String)>,
 }
 
 impl Access {
     pub(super) async fn judge(&self, call: &Call, aim: &Aim, grounds: &mut Grounds) -> Result<Judged, Stop> {
-        let (standing, list, caller) = (self.gateway.store.standing()?, call.method.list(), &self.caller);
-        let (subject, is_continuation) = (list.subject(&aim.name), grounds.continues.is_some());
-        let beyond_token = |excess| beyond_token(excess, list.kind());
-        caller.check_against(&standing)?;
-        if standing.has_ended(ALL_CALLS) {
-            return Err(Unmet::Stopped.into());
-        }
-        if let Some(token) = &caller.token {
-            if token.holder().is_some() && caller.proven_call != Some(aim.digest()) {
-                return Err(Stop::refused(
-                    "the DPoP proof is not for this call",
-                    "Its `call` claim must be this call's digest.",
-                ));
-            }
-            // By name first, so that no server is started for a call that the token cannot cover.
-            token.check_grants(&subject, None).map_err(beyond_token)?;
-            if !is_continuation {
-                token.check_model(call.evidence.model.as_ref().map(|model| model.id.as_str())).map_err(beyond_token)?;
-            }
-        }
+        let (gateway, caller, list) = (&self.gateway, &self.caller, call.method.list());
+        let named = call.evidence.run.or(caller.ties().last());
+        caller.check_against(&*gateway.store.standing()?)?;
 
-        let route = self.route(list, &aim.name).await.map_err(|no_route| match no_route {
-            NoRoute::Unknown(error) => Stop::Invalid { reason: format!("unknown {}", list.kind()), error },
-            NoRoute::Unavailable(error) => Stop::Unavailable(error),
-            NoRoute::Held { server, failure } => Stop::Failed { server, failure },
-        })?;
-        let (setup, subject) = (route.catalog.setup.clone(), route.subject(list, &aim.name));
-        let target = match (&aim.task, &route.member) {
-            (Some(task), _) => {
-                Target::Server(task.instance.upgrade().ok_or_else(|| Stop::invalid("the task has expired"))?)
-            }
-            (None, Some(member)) => Target::Server(member.instance.clone()),
-            (None, None) => Target::Context(Reading::new(&setup.context_roots, &aim.arguments)),
+        // By name first, so that no server is started for a call that cannot be allowed.
+        let bound = named.map(|id| gateway.resume(caller, id)).transpose()?;
+        let routed = match self.check_names(call, aim, bound.as_deref()) {
+            Ok(()) => self.route(list, &aim.name).await.map_err(|no_route| match no_route {
+                NoRoute::Unknown(error) => Stop::Invalid { reason: format!("unknown {}", list.kind()), error },
+                NoRoute::Unavailable(error) => Stop::Unavailable(error),
+                NoRoute::Held { server, failure } => Stop::Failed { server, failure },
+            }),
+            Err(stop) => Err(stop),
         };
-        let paths = target.paths();
+        // That may have taken long, and pinned a server.
+        let setup = routed.as_ref().map_or_else(|_| gateway.setup(), |route| route.catalog.setup.clone());
+        let (edition, standing) = (setup.edition(&gateway.host.lock), gateway.store.standing()?);
+        let run = match named {
+            Some(id) => gateway.resume_on(caller, id, &edition)?,
+            None => gateway.implicit_run(caller, &edition, &standing).await?,
+        };
+        grounds.run = Some(run.run.id);
+        let (route, terms) = (routed?, self.standing_terms(&run, &standing)?);
+
+        let is_built_in = route.legs.iter().any(|leg| leg.member.is_none());
+        let reading = is_built_in.then(|| Reading::new(&setup.context_roots, &aim.arguments));
+        let (subject, paths) = (route.subject(list, &aim.name), paths_for(reading.as_ref()));
         if let Some(token) = &caller.token {
-            token.check_grants(&subject, Some((&aim.arguments, &paths))).map_err(beyond_token)?;
+            token.check_grants(&subject, Some((&aim.arguments, &paths))).map_err(|it| beyond_token(it, list.kind()))?;
         }
         let ruling = setup.rules.decide(&caller.agents, &subject, &aim.arguments, &paths)?;
         if ruling.decision == Decision::Deny {
             let (advice, rules) = (setup.rules.advice(&caller.agents, &subject), Some(setup.rules.digest()));
             return Err(Stop::Refused { reason: ruling.reason, advice, rules });
         }
-
-        let terms = Terms {
-            now: Timestamp::now(),
-            rests_on: caller.rests_on().chain([ALL_CALLS]).collect(),
-            ..Terms::default()
-        };
         let mut judged = Judged {
-            route,
-            target,
+            exposure: gateway.exposure(&run.run, &standing)?,
             reason: String::new(),
-            terms,
-            price: None,
-            asking: None,
+            leave: None,
+            events: gateway.events.subscribe(),
+            asking: Asking::default(),
+            offers: Vec::new(),
+            is_class_waived: false,
             requirements: Vec::new(),
-            is_continuation,
+            route,
+            edition,
+            run,
+            reading,
+            terms,
         };
-        if !is_continuation {
-            judged.add_demands(&ruling, caller, &call.evidence, aim)?;
-            let nonce =
-                call.evidence.nonce.as_deref().map(|nonce| check_nonce(nonce, caller, aim, &standing)).transpose()?;
-            (grounds.price, grounds.nonce) = (judged.price, nonce.as_ref().map(|ticket| ticket.id));
-            judged.terms.tickets.extend(nonce);
+        if aim.earlier.is_some() {
+            return Ok(Judged { reason: "it goes on with an earlier call".into(), ..judged });
         }
+        judged.add_demands(&ruling, caller, call, aim, &standing, grounds)?;
         Ok(Judged { reason: ruling.reason, ..judged })
+    }
+
+    fn check_names(&self, call: &Call, aim: &Aim, run: Option<&Live>) -> Result<(), Stop> {
+        let subject: Subject = call.method.list().subject(&aim.name);
+        if let Some(token) = &self.caller.token {
+            if token.holder().is_some() && self.caller.proven_call != Some(aim.digest()) {
+                return Err(Stop::refused(
+                    "the DPoP proof is not for this call",
+                    "Its `call` claim must be this call's digest.",
+                ));
+            }
+            let model = call.evidence.model.as_ref().map(|model| model.id.as_str());
+            let for_model = if aim.earlier.is_some() { Ok(()) } else { token.check_model(model) };
+            token.check_grants(&subject, None).and(for_model).map_err(|excess| beyond_token(excess, subject.kind))?;
+        }
+        let Some(run) = run.into_iter().flat_map(Live::lineage).find(|run| !run.ceiling.allowance.names(&subject))
+        else {
+            return Ok(());
+        };
+        let (kind, globs) = (subject.kind, run.ceiling.allowance.globs(subject.kind));
+        let advice =
+            globs.map_or(format!("It allows no {kind}s."), |globs| format!("It allows {kind}s that match {globs}."));
+        Err(Stop::refused(format_args!("the ceiling of the run {} does not allow this {kind}", run.id), advice))
+    }
+
+    /// What every call rests on, whatever it spends.
+    fn standing_terms(&self, run: &Live, standing: &Standing) -> Result<Terms, Stop> {
+        let now = Timestamp::now();
+        // Budgets lapse with their tokens, so this must be the very time that they are charged at.
+        self.caller.token.iter().try_for_each(|token| token.check_time(now)).map_err(|it| Stop::refused(it, ""))?;
+        if standing.has_ended(ALL_CALLS) {
+            return Err(Unmet::Ended(Ending::Stopped).into());
+        }
+        let rests_on = self.caller.rests_on().chain(run.lineage().map(|run| (run.handle(), Ending::Closed))).collect();
+        let places =
+            run.lineage().filter_map(|run| Some((run.line, run.ceiling.allowance.max_parallel?.get()))).collect();
+        Ok(Terms { now, rests_on, places, ..Terms::default() })
     }
 }
 
 impl Judged {
-    fn add_demands(&mut self, ruling: &Ruling, caller: &Caller, evidence: &Evidence, aim: &Aim) -> Result<(), Stop> {
-        if let Some(member) = self.route.member.as_ref().filter(|_| aim.method == Method::CallTool) {
-            self.price =
-                member.mount.prices.of(&self.route.real_name, &aim.arguments).map_err(|it| Stop::refused(it, ""))?;
-        }
-        let most = evidence.intent.as_ref().and_then(|intent| intent.max_amount);
-        if let Some((_, price)) = most.zip(self.price).filter(|(most, price)| !most.covers(*price)) {
-            return Err(Stop::refused(
-                "its price is beyond the maximum that its intent states",
-                format_args!("It costs {price}."),
-            ));
-        }
-        let (now, unpayable) = (self.terms.now, |error: OtherCurrency| Stop::refused(error, ""));
-        if let Some(token) = &caller.token {
-            self.terms.add_charges(token.charges(self.price, now).map_err(unpayable)?);
-        }
-        for rule in &ruling.demands {
-            self.terms.add_charges(rule.charges(self.price, now).map_err(unpayable)?);
-            self.requirements.extend(rule.require.iter().map(|requirement| (*requirement, rule.label.clone())));
-        }
-        self.asking = ruling.asking(&self.price.into_iter().chain(most).collect::<Vec<_>>());
-        Ok(())
-    }
-
-    pub fn check_requirements(&self, caller: &Caller, evidence: &Evidence) -> Result<(), Stop> {
-        for (requirement, rule) in &self.requirements {
-            let (is_met, how) = match requirement {
-                Requirement::Proof => {
-                    (caller.proven_call.is_some(), "Use a token that has a holder, with a DPoP proof.")
-                }
-                Requirement::Nonce => {
-                    (evidence.nonce.is_some(), "Send a preflight's nonce as `counterfoil/nonce` in `_meta`.")
-                }
-                Requirement::Intent => {
-                    (evidence.intent.is_some(), "Send {\"purpose\": …} as `counterfoil/intent` in `_meta`.")
-                }
-                Requirement::Authorization => {
-                    (evidence.authorization.is_some(), "Send it as `counterfoil/authorization` in `_meta`.")
-                }
-            };
-            if !is_met {
-                return Err(Stop::refused(format_args!("{rule} requires its {requirement}"), how));
-            }
-        }
-        Ok(())
-    }
-
-    pub fn involves_people(&self, evidence: &Evidence) -> bool {
-        !self.is_continuation
-            && (self.asking.is_some() || evidence.proposal.is_some() || !evidence.approvals.is_empty())
-    }
-}
-
-impl Target {
     pub fn paths(&self) -> LocalPaths<'_> {
-        LocalPaths::new(if let Self::Context(reading) = self { Some(reading.base()) } else { None })
+        paths_for(self.reading.as_ref())
+    }
+
+    pub fn involves_people(&self, Call { evidence, .. }: &Call, aim: &Aim) -> bool {
+        aim.earlier.is_none()
+            && (self.asking.is_needed() || evidence.proposal.is_some() || !evidence.approvals.is_empty())
     }
 }
 
-fn check_nonce(text: &str, caller: &Caller, aim: &Aim, standing: &Standing) -> Result<Ticket, Stop> {
-    let refusal =
-        |cause: &dyn std::fmt::Display| Stop::refused(format_args!("its nonce {cause}"), "Make a new preflight.");
-    let nonce = jws::verify::<Nonce>(text, standing.key.public().key());
-    let nonce = nonce.map_err(|error| refusal(&format_args!("is not valid: {error}")))?;
-    if (&nonce.agents[..], nonce.token, nonce.call) != (&caller.agents, caller.token_id(), aim.digest()) {
-        return Err(refusal(&"is for another call or caller"));
-    }
-    let ticket = Ticket { id: nonce.id, kind: "nonce", expires: nonce.expires };
-    if Timestamp::now() < nonce.expires { Ok(ticket) } else { Err(refusal(&"has expired")) }
+fn paths_for(reading: Option<&Reading>) -> LocalPaths<'_> {
+    LocalPaths::new(reading.map(Reading::base))
 }
 
 fn beyond_token(excess: Excess, kind: Kind) -> Stop {

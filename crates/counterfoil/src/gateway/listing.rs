@@ -10,7 +10,6 @@ use futures_util::future::join_all;
 
 use super::call::check_params;
 use super::catalog::{Catalog, Entry};
-use super::routing::Route;
 use super::{Access, delivery};
 use crate::mcp::headers::Mirror;
 use crate::mcp::{Client, Level, List, Nobody, RpcError};
@@ -29,7 +28,7 @@ impl Access {
     /// Changes whenever clients should be told that a list has.
     pub fn revision(&self, list: List) -> u64 {
         let (catalog, mut hasher) = (self.catalog(), DefaultHasher::new());
-        catalog.setup.generation.hash(&mut hasher);
+        catalog.setup.serial.hash(&mut hasher);
         catalog.members.iter().for_each(|member| member.instance.revision(list).hash(&mut hasher));
         hasher.finish()
     }
@@ -75,21 +74,21 @@ impl Access {
             Some("ref/resource") => (List::Templates, "uri"),
             _ => return Err(RpcError::invalid_params("`ref` must name a prompt or a resource")),
         };
-        let (route, instance) = self.allowed_route(list, &reference.str(key).unwrap_or_default()).await?;
+        let (real_name, instance) = self.allowed_route(list, &reference.str(key).unwrap_or_default()).await?;
         // We declare completion for every server, so we answer for those that have none.
         let hello = instance.live_hello().await.map_err(|failure| delivery::as_error(instance.name(), failure))?;
         if !hello.declares("completions") && hello.version != "2024-11-05" {
             return Ok(Object::default().with("completion", serde_json::json!({"values": []})));
         }
-        reference.set(key, route.real_name.as_str());
+        reference.set(key, real_name.as_str());
         params.set("ref", reference);
         let answer = instance.request("completion/complete", params, &[], &self.origin(Arc::new(Nobody), None)).await;
         answer.map_err(|failure| delivery::as_error(instance.name(), failure))
     }
 
     pub async fn subscribe(&self, uri: &str, client: Arc<dyn Client>) -> Result<Subscription, RpcError> {
-        let (route, instance) = self.allowed_route(List::Resources, uri).await?;
-        let subscription = instance.subscribe(&route.real_name, uri, client).await;
+        let (real_name, instance) = self.allowed_route(List::Resources, uri).await?;
+        let subscription = instance.subscribe(&real_name, uri, client).await;
         subscription.map_err(|failure| delivery::as_error(instance.name(), failure))
     }
 
@@ -112,8 +111,11 @@ impl Access {
         catalog: &'a Catalog,
         list: List,
     ) -> impl Iterator<Item = (&'a String, &'a Entry)> {
+        let may_write =
+            list != List::Tools || self.home_run().is_none_or(|it| it.run.ceiling.allowance.may_write != Some(false));
         let is_visible = move |(name, entry): &(&String, &Entry)| {
-            self.best_case(catalog, &entry.subject(list, name)) != Decision::Deny
+            (may_write || entry.legs.iter().any(|leg| leg.is_read_only))
+                && self.best_case(catalog, &entry.subject(list, name)) != Decision::Deny
         };
         catalog.table(list).iter().filter(is_visible)
     }
@@ -121,17 +123,23 @@ impl Access {
     fn best_case(&self, catalog: &Catalog, subject: &Subject) -> Decision {
         match &self.caller.token {
             Some(token) if !token.could_cover(subject) => Decision::Deny,
+            _ if self.home_run().is_some_and(|it| !it.run.ceiling.allowance.could_name(subject)) => Decision::Deny,
             _ => catalog.setup.rules.best_case(&self.caller.agents, subject),
         }
     }
 
     /// Completions and updates tell of a thing, so they are for callers that some rule allows it to.
-    async fn allowed_route(&self, list: List, name: &str) -> Result<(Route, Arc<Instance>), RpcError> {
+    async fn allowed_route(&self, list: List, name: &str) -> Result<(String, Arc<Instance>), RpcError> {
         self.check().map_err(|denial| RpcError::new(RpcError::REFUSED, denial))?;
         let route = self.route(list, name).await?;
         let decision = self.best_case(&route.catalog, &list.subject(name).also_known_as(&route.natural_name));
-        match route.member.as_ref().filter(|_| decision == Decision::Allow) {
-            Some(member) => Ok((route.clone(), member.instance.clone())),
+        match route
+            .legs
+            .first()
+            .and_then(|leg| Some((leg, leg.member.as_ref()?)))
+            .filter(|_| decision == Decision::Allow)
+        {
+            Some((leg, member)) => Ok((leg.real_name.clone(), member.instance.clone())),
             None => {
                 Err(RpcError::new(RpcError::REFUSED, format_args!("Counterfoil does not allow this {}", list.kind())))
             }

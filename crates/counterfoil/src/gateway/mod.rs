@@ -9,19 +9,26 @@ mod caller;
 mod catalog;
 mod continuations;
 mod delivery;
+mod demands;
+mod dispatch;
+mod edition;
 mod elicitation;
+mod explanation;
 mod greeting;
 mod judgement;
 mod listing;
 mod pipeline;
+mod planning;
 mod record;
 mod refusals;
 mod reload;
 mod routing;
+mod runs;
 mod setup;
 mod stop;
 mod tasks;
 mod views;
+mod waiting;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
@@ -34,11 +41,13 @@ use tokio::sync::watch;
 pub use authority::Preflight;
 pub use call::{Call, Method, Reply, Standing, Waits};
 pub use caller::{Caller, Denial, check_revocations};
+pub use runs::RunWish;
 
 use self::caller::Known;
 use self::catalog::Catalog;
 use self::continuations::Continuations;
 use self::refusals::Refusals;
+use self::runs::Runs;
 use self::setup::Setup;
 use self::tasks::Tasks;
 use self::views::{View, Views};
@@ -59,6 +68,7 @@ pub struct Gateway {
     tasks: Tasks,
     continuations: Continuations,
     refusals: Refusals,
+    runs: Runs,
     /// Signalled after any process has added an event to the log.
     events: watch::Sender<()>,
     open_calls: AtomicUsize,
@@ -105,6 +115,7 @@ impl Gateway {
             known: Known::default(),
             continuations: Continuations::default(),
             refusals: Refusals::default(),
+            runs: Runs::default(),
             events: watch::Sender::new(()),
             tasks: Tasks::default(),
             open_calls: 0.into(),

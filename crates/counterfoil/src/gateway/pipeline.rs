@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use counterfoil_core::json::Object;
 use counterfoil_core::token::TokenError;
 
-use super::admission::{Admitted, Aim, Target};
-use super::record::{Record, Recorded};
-use super::stop::Stop;
-use super::{Access, Call, Caller, Denial, Gateway, Method, Reply, delivery};
+use super::admission::Aim;
+use super::approval::Asker;
+use super::planning::Woken;
+use super::record::Record;
+use super::{Access, Call, Caller, Denial, Gateway, Reply, delivery};
 use crate::mcp::Dialect;
-use crate::target::Failure;
 
 impl Gateway {
     /// Gives a receipt to a call that its edge is turning away.
@@ -30,22 +29,23 @@ impl Access {
         }
     }
 
-    async fn carry(&self, call: Call) -> Reply {
-        let (method, aim) = (call.method, Aim::of(self, &call));
+    async fn carry(&self, mut call: Call) -> Reply {
+        let (mut asker, mut woken, mut aim) = (Asker::new(self, &mut call), Woken::default(), Aim::of(self, &call));
+        aim.earlier = self.gateway.continuations.take(&self.caller, &call, &aim);
         let mut record = Record::open(self, &call, &aim);
         let ending = async {
-            let admitted = self.admit(call, aim, &mut record).await?;
-            let terms = admitted.terms.clone();
-            let interruption = self.gateway.end_of(&terms.rests_on);
-            let recorded = record.intend(admitted).await?;
-            tokio::select! {
-                biased;
-                outcome = self.dispatch(recorded) => outcome,
-                unmet = interruption => Err(Stop::Interrupted(unmet)),
-            }
+            self.check_form(&call, &aim)?;
+            let planned = loop {
+                let admitted = self.admit(&call, &aim, &mut asker, &mut record).await?;
+                if let Some(planned) = self.plan(&call, &aim, admitted, &mut woken, &mut record).await? {
+                    break planned;
+                }
+            };
+            let recorded = record.intend(&aim, planned).await?;
+            self.dispatch(&call, &aim, recorded, &mut record).await
         };
         let ending = ending.await;
-        let reply = delivery::shape(ending, method, &self.dialect, &mut record);
+        let reply = delivery::shape(ending, call.method, &self.dialect, &mut record);
         record.close(reply).await
     }
 
@@ -56,44 +56,12 @@ impl Access {
         let caller = self.gateway.authenticate_without_http(token, evidence.proof.as_deref()).await;
         let access = caller.and_then(|caller| {
             let crowded = TokenError::Broken("the gateway has too many clients (limits.sessions)");
-            self.gateway.access(caller, self.dialect.clone(), None).or(Err(crowded.into()))
+            self.gateway.access(caller.in_run(self.caller.run), self.dialect.clone(), None).or(Err(crowded.into()))
         });
         Some(access.unwrap_or_else(|flaw| {
             let mut flawed = self.clone();
             flawed.caller.flaw = Some(flaw);
             flawed
         }))
-    }
-
-    async fn dispatch(&self, recorded: Recorded) -> Result<Object, Stop> {
-        let (Admitted { call, aim, route, target, .. }, receipt) = recorded.into_parts();
-        let instance = match target {
-            Target::Server(instance) => instance,
-            Target::Context(reading) => {
-                let (private, limit) =
-                    (self.gateway.host.state.folder().to_owned(), self.gateway.limits().message_bytes);
-                let read = tokio::task::spawn_blocking(move || reading.run(&private, limit)).await;
-                let lost = |_| Stop::Failed { server: "context".into(), failure: Failure::Lost("it stopped".into()) };
-                let masks = &self.gateway.host.masks;
-                return read.map(|result| masks.json(result.into()).as_object().unwrap_or_default()).map_err(lost);
-            }
-        };
-        let (params, mirrors) = match (&aim.task, call.method) {
-            (Some(task), _) => (call.params.with("taskId", task.real_id.as_str()), &[][..]),
-            (None, method) => (call.params.with(method.list().name_key(), route.real_name.as_str()), route.mirrors()),
-        };
-        let origin = self.origin(call.client, call.log_level);
-        let outcome = instance.request(call.method.name(), params, mirrors, &origin).await;
-        let mut result = outcome.map_err(|failure| Stop::Failed { server: instance.name().into(), failure })?;
-        if call.method == Method::ReadResource {
-            delivery::restore_uris(&mut result, &aim.name, &route.real_name);
-        } else {
-            self.gateway.tasks.note(&self.caller.identity, &instance, &aim, receipt, &mut result);
-        }
-        self.gateway.continuations.note(&self.caller, &aim, &result, receipt);
-        if route.catalog.members.len() > 1 {
-            self.view.links.note(&route, &mut result);
-        }
-        Ok(result)
     }
 }

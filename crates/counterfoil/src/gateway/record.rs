@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use counterfoil_core::digest::Digest;
 use counterfoil_core::json::{Json, Object};
@@ -11,14 +11,17 @@ use counterfoil_core::receipt::{
     Delegator, Grounds, Intent, NamedModel, Outcome, Payload, Receipt, Salt, names_a_place,
 };
 use counterfoil_core::rules::Decision;
-use counterfoil_core::terms::Terms;
+use counterfoil_core::terms::{Terms, Unmet};
 use counterfoil_core::text::clip;
 use counterfoil_core::token::Token;
-use counterfoil_store::{Durability, Pending, Queued};
+use counterfoil_store::{Belongings, Durability, Error, Pending, Queued};
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::admission::{Admitted, Aim};
+use super::admission::Aim;
+use super::catalog::Leg;
+use super::judgement::Judged;
+use super::planning::Planned;
 use super::stop::Stop;
 use super::{Access, Call, Caller, Gateway, Method, Reply};
 use crate::mcp::RpcError;
@@ -27,6 +30,7 @@ use crate::state::new_id;
 /// These keep an entry far below the 65,535 bytes that a tile allows.
 const MAX_NAME: usize = 256;
 const MAX_REASON: usize = 1024;
+const MAX_QUEUE_POLL: Duration = Duration::from_millis(50);
 
 /// However a call ends, dropping this included, it gets one receipt.
 pub struct Record<'a> {
@@ -36,8 +40,8 @@ pub struct Record<'a> {
     payload: Payload,
     started: Instant,
     bytes: usize,
-    /// What its intent spent, to be given back if nothing is sent.
-    spent: Option<Arc<Terms>>,
+    /// What its intent spends, and until that is written, its plan.
+    with: Belongings,
     /// Its receipt's id and write, if that is shared with other refusals.
     shared: Option<(Uuid, Queued<'a>)>,
     is_counted: bool,
@@ -45,13 +49,12 @@ pub struct Record<'a> {
     is_store_failing: bool,
 }
 
-/// An admitted call whose intent has been stored.
-pub struct Recorded(Admitted, Uuid);
+/// A planned call whose intent has been stored.
+pub struct Recorded(Planned);
 
 impl Recorded {
-    /// With the id of its receipt.
-    pub fn into_parts(self) -> (Admitted, Uuid) {
-        (self.0, self.1)
+    pub fn into_planned(self) -> Planned {
+        self.0
     }
 }
 
@@ -76,7 +79,7 @@ impl<'a> Record<'a> {
             rules: gateway.setup().rules.digest(),
             decision: Decision::Deny,
             reason: "given up before it was judged".into(),
-            grounds: grounds(caller, call),
+            grounds: grounds(gateway, caller, call, aim),
         };
         let receipt = Receipt { intent, outcome: Outcome::NotRun, result: None, duration_us: None };
         let payload = Payload { salt, arguments: kept, evidence: None };
@@ -87,7 +90,7 @@ impl<'a> Record<'a> {
             payload,
             started,
             bytes,
-            spent: None,
+            with: Belongings::default(),
             shared: None,
             is_counted: false,
             is_queued: false,
@@ -95,6 +98,10 @@ impl<'a> Record<'a> {
         };
         record.keep_evidence(call.evidence.readable(&salt));
         record
+    }
+
+    pub fn id(&self) -> Uuid {
+        self.receipt.intent.id
     }
 
     pub fn grounds(&mut self) -> &mut Grounds {
@@ -143,30 +150,106 @@ impl<'a> Record<'a> {
         self.receipt.intent.rules = rules;
     }
 
-    pub async fn intend(&mut self, admitted: Admitted) -> Result<Recorded, Stop> {
-        self.note_decision(Decision::Allow, &admitted.reason);
-        let intent = &mut self.receipt.intent;
-        intent.rules = admitted.route.catalog.setup.rules.digest();
+    pub fn note_admitted(&mut self, judged: &Judged) {
+        self.note_decision(Decision::Allow, judged.leave.as_ref().unwrap_or(&judged.reason));
+        self.note_rules(judged.route.catalog.setup.rules.digest());
+        if let [only] = &judged.route.legs[..] {
+            self.aim_at(judged, only);
+        }
+    }
+
+    /// Nothing ran, so the caller need not wait for the store to fail again.
+    pub fn note_store_failing(&mut self) {
+        self.is_store_failing = true;
+    }
+
+    pub async fn intend(&mut self, aim: &Aim, mut planned: Planned) -> Result<Recorded, Stop> {
+        let (judged, intent) = (&planned.judged, &mut self.receipt.intent);
         if let Some(schema) =
-            admitted.route.input_schema().and_then(|schema| schema.get("properties")).filter(|_| intent.kept.is_some())
+            judged.route.input_schema().filter(|_| intent.kept.is_some()).and_then(|it| it.get("properties"))
         {
             // Now that the tool is known, so are the arguments that it will read.
-            self.payload.arguments = readable(self.gateway, &admitted.aim.arguments, |key| schema.get(key).is_some());
+            self.payload.arguments = readable(self.gateway, &aim.arguments, |key| schema.get(key).is_some());
             intent.kept = Some(self.payload.salt.digest_arguments(&self.payload.arguments));
         }
-        intent.server = admitted.route.member.as_ref().map(|member| clip(member.instance.name(), MAX_NAME).into());
-        intent.sandbox = admitted.route.member.as_ref().and_then(|member| member.instance.server().confinement());
-        // If a power cut takes the intent of a call that changes and spends nothing, nothing is unaccounted for.
-        let is_harmless = admitted.is_read_only && !admitted.terms.spends() && self.caller.proven_call.is_none();
-        let durability = if is_harmless { Durability::Written } else { Durability::Flushed };
-        self.spent = admitted.terms.spends().then(|| admitted.terms.clone());
-        let stored = self.gateway.store.begin_call(intent, self.payload.clone(), admitted.terms.clone(), durability);
-        if let Err(stop) = stored.wait(self.is_alone()).await.map_err(Stop::from) {
-            self.is_store_failing = matches!(stop, Stop::Unrecorded(_));
-            return Err(stop);
+        if let Some((id, plan)) = &planned.plan {
+            (intent.grounds.plan, intent.grounds.task) = (Some(*id), plan.tasks.last().map(|task| task.id.clone()));
         }
-        self.receipt.outcome = Outcome::Cancelled;
-        Ok(Recorded(admitted, self.receipt.intent.id))
+        let mut legs = planned.order.iter().filter_map(|name| judged.route.leg(name));
+        // If a power cut takes the intent of a call that changes and spends nothing, nothing is unaccounted for.
+        let is_read_only =
+            legs.next().inspect(|first| self.aim_at(judged, first)).is_some_and(|first| first.is_read_only);
+        let is_harmless =
+            is_read_only && aim.task.is_none() && !judged.terms.spends() && self.caller.proven_call.is_none();
+        let durability = if is_harmless { Durability::Written } else { Durability::Flushed };
+        self.with =
+            Belongings { terms: Some(judged.terms.clone().into()), blobs: std::mem::take(&mut planned.blobs).into() };
+        loop {
+            let stored = self.gateway.store.begin_call(
+                &self.receipt.intent,
+                self.payload.clone(),
+                self.with.clone(),
+                durability,
+            );
+            let may_wait = || {
+                self.started.elapsed() < self.gateway.limits().call_timeout
+                    && judged.run.run.expires.is_none_or(|at| Timestamp::now() < at)
+            };
+            match stored.wait(self.is_alone()).await {
+                Ok(()) => break,
+                // The place that frees may be another process's, so there is nothing to be woken by.
+                Err(Error::Unmet(Unmet::Crowded)) if may_wait() => {
+                    tokio::time::sleep((self.started.elapsed() / 8).min(MAX_QUEUE_POLL)).await
+                }
+                Err(error @ Error::Unmet(_)) => {
+                    (self.with, self.grounds().plan) = (Belongings::default(), None);
+                    return Err(error.into());
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        (self.receipt.outcome, self.with.blobs) = (Outcome::Cancelled, Arc::default());
+        Ok(Recorded(planned))
+    }
+
+    /// Puts a fallback on record before it is tried.
+    pub async fn redirect(&mut self, so_far: Outcome, judged: &Judged, next: &Leg) -> Result<(), Stop> {
+        let tried = self.grounds().target.take().map(|target| (target, so_far));
+        self.grounds().tried.extend(tried);
+        self.aim_at(judged, next);
+        let durability = if next.is_read_only { Durability::Written } else { Durability::Flushed };
+        let stored = self.gateway.store.begin_call(
+            &self.receipt.intent,
+            self.payload.clone(),
+            Belongings::default(),
+            durability,
+        );
+        Ok(stored.wait(self.is_alone()).await?)
+    }
+
+    fn aim_at(&mut self, judged: &Judged, leg: &Leg) {
+        let (intent, instance) = (&mut self.receipt.intent, leg.member.as_ref().map(|member| &member.instance));
+        intent.server = instance.map(|instance| clip(instance.name(), MAX_NAME).into());
+        intent.sandbox = instance.and_then(|instance| instance.server().confinement());
+        intent.grounds.target = (judged.route.legs.len() > 1).then(|| leg.name.clone());
+        let mut offers = judged.route.legs.iter().zip(&judged.offers);
+        intent.grounds.price =
+            offers.find(|(other, _)| other.name == leg.name).and_then(|(_, offer)| *offer.as_ref().ok()?);
+    }
+
+    /// All that it spent, if nothing was sent; else what it set aside for a dearer target that it did not need.
+    fn given_back(&mut self) -> Option<Arc<Terms>> {
+        let (terms, grounds) = (self.with.terms.take()?, &self.receipt.intent.grounds);
+        if !terms.spends() && terms.places.is_empty() {
+            return None;
+        }
+        match (grounds.tried.iter().all(|(_, outcome)| *outcome == Outcome::NotRun), self.receipt.outcome) {
+            (true, Outcome::NotRun) => Some(terms),
+            (true, _) => {
+                Some(Arc::unwrap_or_clone(terms).lower_price(grounds.price.map_or(0, |price| price.amount)).into())
+            }
+            (false, _) => Some(Arc::default()),
+        }
     }
 
     /// Lets the reply go once its receipt is on disk.
@@ -181,7 +264,6 @@ impl<'a> Record<'a> {
         };
         (self.receipt.outcome, self.receipt.result) = (reply.outcome, Some(self.payload.salt.digest_result(delivered)));
         if self.is_store_failing {
-            // Nothing ran, so the caller need not wait for the store to fail again.
             return reply;
         }
         let id = self.final_id();
@@ -202,8 +284,8 @@ impl<'a> Record<'a> {
         if let Some((_, counted)) = self.shared.take() {
             return counted;
         }
-        let refund = self.spent.take().filter(|_| self.receipt.outcome == Outcome::NotRun);
-        self.gateway.store.finish_call(&self.receipt, self.payload.clone(), refund)
+        let with = Belongings { terms: self.given_back(), blobs: self.with.blobs.clone() };
+        self.gateway.store.finish_call(&self.receipt, self.payload.clone(), with)
     }
 
     fn is_alone(&self) -> bool {
@@ -211,16 +293,21 @@ impl<'a> Record<'a> {
     }
 }
 
-fn grounds(caller: &Caller, call: &Call) -> Grounds {
+fn grounds(gateway: &Gateway, caller: &Caller, call: &Call, aim: &Aim) -> Grounds {
     let (token, asserted) = (caller.token.as_deref(), call.evidence.model.as_ref().map(|model| model.id.as_str()));
-    let fixed = token.and_then(Token::fixed_model).filter(|fixed| asserted.is_none_or(|asserted| asserted == *fixed));
+    // A later link may be the caller's own work, and so says no more than the caller does.
+    let fixed =
+        token.and_then(|token| token.first().link.fixed_model()).filter(|it| asserted.is_none_or(|other| other == *it));
+    let asserted =
+        asserted.or(token.and_then(Token::fixed_model)).map(|id| clip(&gateway.host.masks.text(id), MAX_NAME).into());
     let delegators = token.into_iter().flat_map(Token::ancestors);
     Grounds {
         via: delegators.map(|named| Delegator { agent: named.link.agent.clone(), token: named.id }).collect(),
         holder: token.and_then(Token::holder).filter(|_| caller.flaw.is_none()).map(|key| key.thumbprint()),
         model: fixed
-            .map(|id| NamedModel::FixedByToken(id.into()))
-            .or(asserted.map(|id| NamedModel::Asserted(id.into()))),
+            .map(|id| NamedModel::FixedByToken(clip(id, MAX_NAME).into()))
+            .or(asserted.map(NamedModel::Asserted)),
+        continues: aim.earlier.as_ref().map(|earlier| earlier.receipt),
         ..Grounds::default()
     }
 }

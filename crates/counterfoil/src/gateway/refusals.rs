@@ -44,6 +44,10 @@ impl Refusals {
         Some((shared.id, store.begin_call(shared, payload.clone(), Default::default(), Durability::Flushed)))
     }
 
+    pub fn is_flooding(&self, agent: &str, most: u64) -> bool {
+        self.0.lock().get(agent).is_some_and(|tally| tally.count > most)
+    }
+
     /// Puts into the log the shared receipts that are due, or all of them.
     pub fn close(&self, store: &Store, all: bool) {
         self.0.lock().retain(|_, tally| {
@@ -52,7 +56,7 @@ impl Refusals {
                 tally.shared.take_if(|(since, ..)| all || is_over || since.elapsed() > SHARED_FOR)
             {
                 let receipt = Receipt { intent, outcome: Outcome::NotRun, result: None, duration_us: None };
-                drop(store.finish_call(&receipt, payload, None));
+                drop(store.finish_call(&receipt, payload, Default::default()));
             }
             !is_over
         });

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use counterfoil_core::digest::Digest;
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::names;
 use counterfoil_core::rules::Subject;
@@ -11,8 +10,9 @@ use counterfoil_core::text::{clip, nearest};
 use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
 
-use super::catalog::{Catalog, Member};
+use super::catalog::{Catalog, Entry, Leg, Member};
 use super::{Access, delivery};
+use crate::config::RouteConfig;
 use crate::mcp::headers::Mirror;
 use crate::mcp::{List, RpcError};
 use crate::target::{Failure, Item, Patience, Report};
@@ -23,10 +23,7 @@ const MAX_LINK_LENGTH: usize = 2048;
 #[derive(Clone)]
 pub struct Route {
     pub catalog: Arc<Catalog>,
-    /// Absent for a built-in tool.
-    pub member: Option<Member>,
-    /// The name or URI that the server knows.
-    pub real_name: String,
+    pub legs: Arc<[Leg]>,
     pub natural_name: String,
     item: Option<Arc<Item>>,
 }
@@ -57,19 +54,18 @@ impl From<NoRoute> for RpcError {
 
 impl Route {
     fn listed(catalog: &Arc<Catalog>, list: List, name: &str) -> Option<Self> {
-        let entry = catalog.table(list).get(name)?;
+        let Entry { legs, natural_name, item, .. } = catalog.table(list).get(name)?;
         Some(Self {
             catalog: catalog.clone(),
-            member: entry.member.clone(),
-            real_name: entry.item.name.clone(),
-            natural_name: entry.natural_name.clone(),
-            item: Some(entry.item.clone()),
+            legs: legs.clone(),
+            natural_name: natural_name.clone(),
+            item: Some(item.clone()),
         })
     }
 
     fn unlisted(catalog: &Arc<Catalog>, member: &Member, uri: &str) -> Self {
-        let (catalog, member) = (catalog.clone(), Some(member.clone()));
-        Self { catalog, member, real_name: uri.into(), natural_name: uri.into(), item: None }
+        let legs = [Leg::new(List::Resources, member, uri, None)].into();
+        Self { catalog: catalog.clone(), legs, natural_name: uri.into(), item: None }
     }
 
     /// What rules and tokens see of it, when it is called by this name.
@@ -77,21 +73,17 @@ impl Route {
         list.subject(name).also_known_as(&self.natural_name).with_schema(self.input_schema())
     }
 
-    /// Changes with the code that would run, and with what it says of itself.
-    pub fn pin(&self, list: List) -> Digest {
-        let server = self.member.as_ref().map(|member| member.instance.server());
-        let name = server.map(|server| &server.config.name);
-        match server.and_then(|server| server.pin()) {
-            Some(pin) => {
-                let definitions = pin.definitions(list).filter(|text| text.name().as_ref() == Some(&self.real_name));
-                Digest::of_value("pinned", &(name, &pin.code, &pin.origin, definitions.collect::<Vec<_>>()))
-            }
-            None => Digest::of_value("unpinned", &(name, self.item.as_ref().map(|item| item.definition.to_json()))),
-        }
-    }
-
     pub fn input_schema(&self) -> Option<&Json> {
         self.item.as_ref()?.definition.get("inputSchema")
+    }
+
+    pub fn leg(&self, name: &str) -> Option<&Leg> {
+        self.legs.iter().find(|leg| leg.name == name)
+    }
+
+    /// Its entry in `[routes]`, if it has one.
+    pub fn config(&self, list: List) -> Option<&RouteConfig> {
+        self.catalog.setup.routes.get(&self.natural_name).filter(|_| list == List::Tools)
     }
 
     pub fn mirrors(&self) -> &[Mirror] {
@@ -101,7 +93,10 @@ impl Route {
 
 impl Access {
     pub(super) async fn route(&self, list: List, name: &str) -> Result<Route, NoRoute> {
-        let is_outdated = |route: &Route| route.member.as_ref().is_some_and(|it| it.instance.is_outdated(list));
+        // Of several targets, one that is in doubt is only found out when it is tried.
+        let is_outdated = |route: &Route| {
+            route.legs.iter().all(|leg| leg.member.as_ref().is_some_and(|it| it.instance.is_outdated(list)))
+        };
         match Route::listed(&self.catalog(), list, name) {
             Some(route) if !is_outdated(&route) => Ok(route),
             _ if matches!(list, List::Tools | List::Prompts) => Box::pin(self.route_name(list, name)).await,
@@ -186,7 +181,7 @@ fn why_not_listed(
 fn likeliest_owner<'a>(catalog: &'a Catalog, uri: &str) -> Option<&'a Member> {
     let best = |lists: &[List], score: &dyn Fn(&str) -> Option<usize>| {
         let entries = lists.iter().flat_map(|list| catalog.table(*list).values());
-        let scored = entries.filter_map(|entry| Some((score(&entry.item.name)?, entry.member.as_ref()?)));
+        let scored = entries.filter_map(|entry| Some((score(&entry.item.name)?, entry.member()?)));
         scored.min_by_key(|(score, _)| std::cmp::Reverse(*score)).map(|(_, member)| member)
     };
     let only = || {
@@ -215,13 +210,13 @@ fn fit(template: &str, uri: &str) -> Option<usize> {
 
 impl Links {
     /// Notes the links in a result. One whose URI is listed as another server's gets this server's prefix.
-    pub fn note(&self, route: &Route, result: &mut Object) {
+    pub fn note(&self, catalog: &Catalog, leg: &Leg, result: &mut Object) {
         let content = result.get("content").filter(|content| content.text().contains("\"uri\""));
-        let (Some(member), Some(parts)) = (&route.member, content.and_then(Json::as_array)) else { return };
+        let (Some(member), Some(parts)) = (&leg.member, content.and_then(Json::as_array)) else { return };
         let note = |part: Json| {
             let uri = part.get("uri").or_else(|| part.at(&["resource", "uri"])).and_then(|uri| uri.decode::<String>());
             let Some(uri) = uri.filter(|uri| uri.len() <= MAX_LINK_LENGTH) else { return part };
-            let owner = route.catalog.table(List::Resources).get(&uri).and_then(|entry| entry.member.as_ref());
+            let owner = catalog.table(List::Resources).get(&uri).and_then(Entry::member);
             if owner.is_some_and(|owner| owner.instance.name() != member.instance.name()) && part.get("uri").is_some() {
                 return part.as_object().unwrap_or_default().with("uri", (member.uri_prefix() + &uri).as_str()).into();
             }

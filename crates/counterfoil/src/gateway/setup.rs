@@ -5,18 +5,29 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use counterfoil_core::approval::Approvers;
+use counterfoil_core::content::ContentId;
+use counterfoil_core::json::Json;
+use counterfoil_core::plan::{Class, Manifest};
 use counterfoil_core::rules::{Globs, Rules};
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 
 use super::authorization::Service;
-use crate::config::{Approvals, Config, Naming, Prices, ServerConfig, Transport};
+use super::edition::{Edition, id_of};
+use crate::config::{Approvals, Config, Naming, Prices, RouteConfig, ServerConfig, Transport};
+use crate::lock::Lock;
 use crate::secrets::{Setting, Source};
 use crate::state::State;
-use crate::target::{Host, Server, context};
+use crate::target::{Host, Item, Server, context};
 
 pub struct Setup {
     /// Grows with each reload.
-    pub generation: u64,
+    pub serial: u64,
+    /// Of all in the config that shapes the catalog.
+    pub layout: ContentId,
+    pub routes: IndexMap<String, RouteConfig>,
+    pub built_in: Vec<Arc<Item>>,
+    pub built_in_manifest: Manifest,
     pub rules: Rules,
     pub mounts: Vec<Arc<Mount>>,
     pub context_roots: Vec<PathBuf>,
@@ -25,6 +36,7 @@ pub struct Setup {
     pub authorization: Option<Service>,
     /// The config's.
     pub folder: PathBuf,
+    edition: Mutex<Option<Arc<Edition>>>,
     warned: Mutex<HashSet<String>>,
 }
 
@@ -34,28 +46,54 @@ pub struct Mount {
     pub naming: Naming,
     pub read_only: Globs,
     pub prices: Prices,
+    pub manifest: Manifest,
 }
 
 impl Setup {
     /// A server whose own settings have not changed keeps running.
     pub fn new(config: Config, host: &Arc<Host>, previous: Option<&Self>) -> Self {
         guard_secrets(&config, host);
-        let mount = |ServerConfig { upstream, naming, read_only, prices }| {
+        let mount = |ServerConfig { upstream, naming, read_only, prices, manifest }| {
             let running = previous.iter().flat_map(|setup| &setup.mounts).find(|it| it.server.config == upstream);
             let server = running.map_or_else(|| Server::new(upstream, host.clone()), |mount| mount.server.clone());
-            Arc::new(Mount { server, naming, read_only, prices })
+            Arc::new(Mount { server, naming, read_only, prices, manifest })
         };
+        let shape = |it: &ServerConfig| {
+            Json::of(&(&it.upstream.name, it.upstream.pin, it.naming.prefix(), &it.read_only, &it.manifest))
+        };
+        let built_in = (!config.context_roots.is_empty()).then(|| context::tool(&config.context_roots));
+        let servers: Vec<_> = config.servers.iter().map(shape).collect();
+        let layout = id_of("layout", &(servers, &config.routes, built_in.is_some(), config.context_source));
+        host.lock.publish(layout);
         Self {
-            generation: previous.map_or(0, |setup| setup.generation + 1),
+            serial: previous.map_or(0, |setup| setup.serial + 1),
+            built_in: built_in.into_iter().collect(),
+            // It sends nothing anywhere.
+            built_in_manifest: Manifest {
+                is_local: true,
+                may_see: Class::Restricted,
+                source: config.context_source,
+                ..Manifest::default()
+            },
+            edition: Mutex::default(),
+            layout,
             folder: config.folder().into(),
             approvers: config.approvers,
             approvals: config.approvals,
             authorization: config.authorization.map(Service::new),
             rules: config.rules,
+            routes: config.routes,
             mounts: config.servers.into_iter().map(mount).collect(),
             context_roots: config.context_roots,
             warned: Mutex::default(),
         }
+    }
+
+    /// The same `Arc` until the lock changes.
+    pub fn edition(&self, lock: &Lock) -> Arc<Edition> {
+        let (content, mut known) = (lock.content(), self.edition.lock());
+        known.take_if(|edition| !Arc::ptr_eq(&edition.lock, &content));
+        known.get_or_insert_with(|| Edition::new(self, content).into()).clone()
     }
 
     pub fn prefixes(&self) -> Vec<&str> {

@@ -2,11 +2,12 @@
 
 use counterfoil_core::digest::Digest;
 use counterfoil_core::json::{Ambiguity, Object};
-use counterfoil_core::terms::Unmet;
+use counterfoil_core::terms::{Ending, Unmet};
 use counterfoil_store::Pending;
 
 use super::caller::Denial;
 use crate::mcp::RpcError;
+use crate::runs::Unusable;
 use crate::target::Failure;
 
 /// Each `reason` is for the receipt, and holds nothing that may need erasing.
@@ -31,7 +32,9 @@ pub enum Stop {
     Unavailable(RpcError),
     Unrecorded(counterfoil_store::Error),
     /// Its authority ended after it was sent.
-    Interrupted(Unmet),
+    Interrupted(Ending),
+    /// The time that its run allows ran out after it was sent.
+    Overdue,
     Failed {
         server: String,
         failure: Failure,
@@ -70,7 +73,7 @@ impl From<counterfoil_store::Error> for Stop {
 impl From<Unmet> for Stop {
     fn from(unmet: Unmet) -> Self {
         let advice = match &unmet {
-            Unmet::Stopped => "A person can run `counterfoil resume`.".into(),
+            Unmet::Ended(Ending::Stopped) => "A person can run `counterfoil resume`.".into(),
             Unmet::Spent { renews: Some(time), .. } => format!("It is whole again at {time:.0}."),
             _ => String::new(),
         };
@@ -83,6 +86,19 @@ impl From<Denial> for Stop {
         match denial {
             Denial::Token(error) => Self::refused(error, ""),
             Denial::Store(error) => error.into(),
+        }
+    }
+}
+
+impl From<Unusable> for Stop {
+    fn from(unusable: Unusable) -> Self {
+        match unusable {
+            Unusable::Store(error) => error.into(),
+            other => {
+                let whole = other.to_string();
+                let (reason, details) = whole.split_at(whole.find('\n').unwrap_or(whole.len()));
+                Self::refused(reason, details)
+            }
         }
     }
 }

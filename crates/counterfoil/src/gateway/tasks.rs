@@ -6,10 +6,10 @@ use counterfoil_core::json::{Json, Object};
 use futures_util::future::join_all;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
-use uuid::Uuid;
 
 use super::Access;
 use super::admission::Aim;
+use super::continuations::Earlier;
 use crate::mcp::Nobody;
 use crate::state::new_secret;
 use crate::target::Instance;
@@ -24,8 +24,7 @@ pub struct Task {
     pub arguments: Json,
     pub instance: Weak<Instance>,
     pub real_id: String,
-    /// That of the call that made it.
-    pub receipt: Uuid,
+    pub origin: Earlier,
     /// The server's own, unless another server has given the same agent the same one.
     id: String,
 }
@@ -41,13 +40,20 @@ impl Tasks {
     }
 
     /// Notes the task that a result creates, if any, and has the result name it as the caller knows it.
-    pub fn note(&self, agent: &Arc<str>, instance: &Arc<Instance>, aim: &Aim, receipt: Uuid, result: &mut Object) {
+    pub fn note(
+        &self,
+        agent: &Arc<str>,
+        instance: &Arc<Instance>,
+        aim: &Aim,
+        origin: &dyn Fn() -> Earlier,
+        result: &mut Object,
+    ) {
         let rename = |state: &mut Object| {
             let Some(real_id) = state.str("taskId") else { return };
             let id = aim
                 .task
                 .as_ref()
-                .map_or_else(|| self.insert(agent, instance, aim, receipt, &real_id), |it| it.id.clone());
+                .map_or_else(|| self.insert(agent, instance, aim, origin(), &real_id), |it| it.id.clone());
             state.set("taskId", id.as_str());
         };
         if aim.task.is_some() || result.str("resultType").as_deref() == Some("task") {
@@ -57,7 +63,7 @@ impl Tasks {
         }
     }
 
-    fn insert(&self, agent: &Arc<str>, instance: &Arc<Instance>, aim: &Aim, receipt: Uuid, real_id: &str) -> String {
+    fn insert(&self, agent: &Arc<str>, instance: &Arc<Instance>, aim: &Aim, origin: Earlier, real_id: &str) -> String {
         let (mut tasks, instance) = (self.0.lock(), Arc::downgrade(instance));
         let mut bytes = tasks.values().map(|task| task.arguments.text().len()).sum::<usize>();
         while tasks.len() >= MAX_TASKS || bytes > MAX_ARGUMENT_BYTES {
@@ -69,7 +75,7 @@ impl Tasks {
         let is_taken = tasks.get(&(agent.clone(), real_id.into())).is_some_and(is_live);
         let id = if is_taken { format!("{real_id}-{}", new_secret()) } else { real_id.into() };
         let (tool, arguments) = (aim.name.clone(), aim.arguments.detached());
-        let task = Task { tool, arguments, instance, receipt, real_id: real_id.into(), id: id.clone() };
+        let task = Task { tool, arguments, instance, origin, real_id: real_id.into(), id: id.clone() };
         tasks.insert((agent.clone(), id.clone()), task.into());
         id
     }

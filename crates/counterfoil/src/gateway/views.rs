@@ -37,7 +37,7 @@ impl View {
     pub fn catalog(&self, setup: &Arc<Setup>) -> Arc<Catalog> {
         let mut catalog = self.catalog.lock();
         if !catalog.is_current(setup) {
-            let newest = if setup.generation > catalog.setup.generation { setup } else { &catalog.setup };
+            let newest = if setup.serial > catalog.setup.serial { setup } else { &catalog.setup };
             *catalog = Catalog::new(newest.clone(), &self.dialect, &self.audience, Some(&catalog));
         }
         catalog.clone()

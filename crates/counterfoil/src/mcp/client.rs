@@ -16,6 +16,11 @@ pub trait Client: Send + Sync {
         Box::pin(async move { Err(RpcError::unknown_method(method)) })
     }
 
+    /// Whether it has gone, though it has not cancelled its request.
+    fn has_left(&self) -> bool {
+        false
+    }
+
     /// What the client said when it cancelled its request.
     fn reason_for_cancelling(&self) -> Option<Json> {
         None

@@ -17,6 +17,7 @@ pub const PREFIX: &str = "context";
 const FLAGS: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
 
 /// A read whose root has been chosen, so that the rules judge the very file that it will open.
+#[derive(Clone)]
 pub struct Reading {
     roots: Vec<PathBuf>,
     base: PathBuf,

@@ -62,6 +62,15 @@ impl Instance {
         self.supervisor.last_hello.lock().clone().or_else(|| self.server().pin().map(|pin| Hello::pinned(&pin).into()))
     }
 
+    pub fn is_up(&self) -> bool {
+        self.supervisor.connection().is_some()
+    }
+
+    /// Why it last failed to start, unless it has started since.
+    pub fn failure(&self) -> Option<Failure> {
+        self.supervisor.health.borrow().failure().cloned()
+    }
+
     /// Starts the server if need be.
     pub async fn live_hello(&self) -> Result<Arc<Hello>, Failure> {
         Ok(self.connection().await?.hello())
@@ -100,8 +109,12 @@ impl Instance {
 
     pub fn report(&self) -> Report {
         let problems = List::ALL.map(|list| self.supervisor.lists.get(list).borrow().content.problems.clone());
-        let failure = self.supervisor.health.borrow().failure().cloned();
-        Report { hello: self.hello(), failure, problems: problems.concat(), stderr: self.supervisor.stderr.lines() }
+        Report {
+            hello: self.hello(),
+            failure: self.failure(),
+            problems: problems.concat(),
+            stderr: self.supervisor.stderr.lines(),
+        }
     }
 
     /// Starts the server if need be, and brings a list up to date, as far as is worth waiting for.

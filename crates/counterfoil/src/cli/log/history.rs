@@ -7,9 +7,9 @@ use counterfoil_core::receipt::{Entry, Outcome};
 use counterfoil_core::rules::{Decision, Globs};
 use counterfoil_store::Row;
 use jiff::Timestamp;
-use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 use super::{Context, Log, moment, render};
+use crate::cli::word;
 
 const FOLLOW_POLL: Duration = Duration::from_millis(100);
 
@@ -28,6 +28,9 @@ pub struct Options {
     /// Only calls that were sent to this server
     #[arg(long, value_name = "NAME")]
     server: Option<String>,
+    /// Only calls in this run
+    #[arg(long, value_name = "ID")]
+    run: Option<uuid::Uuid>,
     /// allow, ask or deny
     #[arg(long, value_parser = word::<Decision>)]
     decision: Option<Decision>,
@@ -43,10 +46,6 @@ pub struct Options {
     /// Only calls whose readable arguments hold this text
     #[arg(long, value_name = "TEXT")]
     grep: Option<String>,
-}
-
-fn word<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
-    T::deserialize(text.to_lowercase().into_deserializer())
 }
 
 pub fn show(context: &Context, log: &Log, options: &Options) -> Result<()> {
@@ -84,6 +83,7 @@ impl Options {
         context.agent.as_ref().is_none_or(|agent| *agent == intent.agent)
             && self.tool.as_ref().is_none_or(|glob| intent.tool.as_ref().is_some_and(|tool| glob.matches(tool)))
             && (self.server.is_none() || self.server == intent.server)
+            && (self.run.is_none() || self.run == intent.grounds.run)
             && self.decision.is_none_or(|decision| decision == intent.decision)
             && self.outcome.is_none_or(|outcome| outcome == receipt.outcome)
             && self.since.is_none_or(|since| intent.time >= since)
@@ -95,6 +95,7 @@ impl Options {
         let texts = [&context.agent, &self.server, &self.grep].iter().any(|text| text.is_some());
         texts
             || self.tool.is_some()
+            || self.run.is_some()
             || self.decision.is_some()
             || self.outcome.is_some()
             || self.since.or(self.until).is_some()

@@ -68,7 +68,10 @@ pub fn run(context: &Context, options: Options) -> Result<Exit> {
     let open = || Log::open(context, MissingCheckpoint::Refuse);
     match options.command {
         None => history::show(context, &open()?, &options.history)?,
-        Some(Command::Show { id }) => render::in_full(&open()?.find(&id)?, context.json)?,
+        Some(Command::Show { id }) => {
+            let log = open()?;
+            render::in_full(&log.find(&id)?, &log.reader, context.json)?;
+        }
         Some(Command::Prove { id }) => {
             let log = open()?;
             output::text(&log.sound()?.prove(&log.find(&id)?, &log.key()?)?.to_string())?;

@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use counterfoil_core::event::{Action, Erased};
 use counterfoil_core::json::{Json, Object};
-use counterfoil_core::log::Flaw;
+use counterfoil_core::log::{Archive, Flaw};
+use counterfoil_core::plan::{Plan, Planning};
 use counterfoil_core::receipt::{Entry, Outcome, Receipt, names_a_place};
 use counterfoil_core::rules::Decision;
 use counterfoil_core::text::clip;
@@ -25,7 +26,7 @@ pub fn in_brief(row: &Row, entry: &Entry, as_json: bool) -> io::Result<()> {
     output::line(format_args!("{:>4}  {}", row.index, sentence(entry, &arguments)))
 }
 
-pub fn in_full(row: &Row, as_json: bool) -> Result<()> {
+pub fn in_full(row: &Row, archive: &dyn Archive, as_json: bool) -> Result<()> {
     let entry = row.entry()?;
     warn_if_changed(row, &entry);
     let mut fields = fields(row, &entry);
@@ -33,14 +34,31 @@ pub fn in_full(row: &Row, as_json: bool) -> Result<()> {
         fields.set("arguments_salt", hex::encode(payload.salt.of_arguments()).as_str());
         fields.set("result_salt", hex::encode(payload.salt.of_result()).as_str());
     }
+    if let Entry::Receipt(receipt) = &entry
+        && let Some(id) = receipt.intent.grounds.plan
+    {
+        match Plan::verify(id, &|id| archive.blob(id)) {
+            Ok((plan, planning)) => {
+                fields.set("routed", why_there(&plan, planning.as_ref()).as_str());
+                [("plan_content", Json::of(&plan)), ("planning", Json::of(&planning))]
+                    .into_iter()
+                    .filter(|_| as_json)
+                    .for_each(|(key, value)| fields.set(key, value));
+            }
+            Err(cause) => tracing::warn!("{}", Flaw::Unexplained { index: row.index, cause }),
+        }
+    }
     fields.set("jws", row.signed.as_str());
-    if as_json {
-        return Ok(output::json(fields)?);
-    }
-    for (key, value) in fields.iter() {
-        output::line(format_args!("{key:17} {}", value.as_str().unwrap_or(value.text().into())))?;
-    }
-    Ok(())
+    Ok(if as_json { output::json(fields) } else { output::fields(&fields) }?)
+}
+
+fn why_there(plan: &Plan, planning: Option<&Planning>) -> String {
+    let Some(Planning { choice, .. }) = planning else {
+        return format!("to {}, as the caller chose", plan.target.name);
+    };
+    let fallbacks = plan.fallbacks.iter().map(|target| format!("; else to {}", target.name));
+    let excluded = choice.excluded.iter().map(|(name, exclusion)| format!("; not to {name}, as {exclusion}"));
+    format!("to {}, as {}{}", plan.target.name, choice.reason, fallbacks.chain(excluded).collect::<String>())
 }
 
 fn warn_if_changed(row: &Row, entry: &Entry) {
@@ -83,6 +101,10 @@ fn deed(action: &Action) -> String {
         Action::Reject { proposal } => format!("rejected {proposal}"),
         Action::Grant { grant, to, tool, expires } => {
             format!("allowed {to} calls of {tool} until {} ({grant})", local_time(*expires))
+        }
+        Action::Close { run } => format!("closed the run {run}"),
+        Action::Expose { run, class, source } => {
+            format!("reads {class} data from {source}, which the run {run} now holds")
         }
         Action::Withdraw { grant } => format!("withdrew the grant {grant}"),
     }

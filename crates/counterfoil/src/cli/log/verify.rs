@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use counterfoil::files::read_text;
 use counterfoil_core::json::{Json, Object};
-use counterfoil_core::keys::{KeyError, VerifierKey};
+use counterfoil_core::keys::VerifierKey;
 use counterfoil_core::log::{Checkpoint, Proof};
 use counterfoil_store::MissingCheckpoint;
 use serde_json::json;
@@ -18,7 +18,7 @@ pub struct Options {
     #[arg(long, value_name = "CHECKPOINT", conflicts_with = "proof")]
     since: Option<String>,
     /// The verifier key, or its file [default: this machine's]
-    #[arg(long, value_parser = key)]
+    #[arg(long, value_parser = crate::cli::key::verifier)]
     key: Option<VerifierKey>,
     /// Check this proof instead of the store
     #[arg(long, value_name = "FILE", conflicts_with = "export")]
@@ -26,12 +26,6 @@ pub struct Options {
     /// Check this export instead of the store
     #[arg(long, value_name = "DIR")]
     export: Option<PathBuf>,
-}
-
-fn key(text: &str) -> Result<VerifierKey, String> {
-    let in_file =
-        || read_text(Path::new(text)).map_err(|error| format!("not a verifier key, nor a file with one: {error}"));
-    text.parse().or_else(|_| in_file()?.parse().map_err(|error: KeyError| error.to_string()))
 }
 
 pub fn run(context: &Context, options: Options) -> Result<()> {

@@ -42,7 +42,7 @@ impl Edge {
         let refusal = |cause: &str| Refusal::new(StatusCode::UNAUTHORIZED, cause);
         let Some(header) = head.headers.get(AUTHORIZATION) else {
             let advice = "send `Authorization: Bearer TOKEN`, with a token from `counterfoil token issue`";
-            return anonymous.cloned().ok_or_else(|| refusal(advice));
+            return anonymous.map(|caller| caller.clone().in_run(self.options.run)).ok_or_else(|| refusal(advice));
         };
         let (scheme, token) = header.to_str().ok().and_then(|header| header.split_once(' ')).unwrap_or_default();
         let proof = if scheme.eq_ignore_ascii_case("bearer") {
@@ -60,7 +60,7 @@ impl Edge {
         };
         let is_sent_here =
             |proof: &Proof, _: &Token| proof.method == head.method.as_str() && self.is_url_of(head, &proof.url);
-        Ok(self.gateway.authenticate(token.trim(), proof, is_sent_here).await?)
+        Ok(self.gateway.authenticate(token.trim(), proof, is_sent_here).await?.in_run(self.options.run))
     }
 
     /// A proxy may have ended TLS, and rewritten the Host.

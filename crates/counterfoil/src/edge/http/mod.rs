@@ -35,6 +35,8 @@ pub struct Options {
     pub anonymous: Option<Caller>,
     /// Host names that the gateway is reached by, besides `localhost` and its addresses.
     pub hosts: Vec<String>,
+    /// The run that every call must be within.
+    pub run: Option<uuid::Uuid>,
 }
 
 struct Edge {

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::Edge;
 use super::response::{self, KEEP_ALIVE, Refusal, Response};
 use super::sessions::Named;
+use crate::edge::channel::Presence;
 use crate::edge::methods::Exchange;
 use crate::edge::session::{Session, Work};
 use crate::gateway::{Call, Caller, Denial, Method};
@@ -94,13 +95,14 @@ impl Edge {
             check_mirrors(&exchange, headers, &request).await.map_err(refuse)?;
         }
 
+        let presence = (!is_stateless).then(|| Presence(exchange.channel.clone()));
         let work = session.run(exchange, request);
         let work: Pin<Box<dyn Work>> = if is_stateless {
             Box::pin(work)
         } else {
             // In this era, hanging up does not cancel.
             let work = self.tasks.spawn(self.abort.clone().run_until_cancelled_owned(work));
-            Box::pin(work.map(|outcome| outcome.ok().flatten().flatten()))
+            Box::pin(work.map(move |outcome| (outcome.ok().flatten().flatten(), presence).0))
         };
         let accepts = |accepted: &str| accepted.contains(EVENTS) || accepted.contains("*/*");
         let takes_events = headers.get_all(ACCEPT).iter().any(|accepted| accepted.to_str().is_ok_and(accepts));

@@ -1,0 +1,121 @@
+//! The last stage: sends a recorded call, to one target after another as far as that is safe.
+
+use std::future::pending;
+
+use counterfoil_core::json::Object;
+use counterfoil_core::receipt::Outcome;
+use counterfoil_core::run::Exposure;
+use jiff::Timestamp;
+
+use super::admission::Aim;
+use super::catalog::Leg;
+use super::continuations::Earlier;
+use super::judgement::Judged;
+use super::planning::Planned;
+use super::record::{Record, Recorded};
+use super::stop::Stop;
+use super::{Access, Call, Method, delivery};
+use crate::target::Failure;
+
+impl Access {
+    pub(super) async fn dispatch(
+        &self,
+        call: &Call,
+        aim: &Aim,
+        recorded: Recorded,
+        record: &mut Record<'_>,
+    ) -> Result<Object, Stop> {
+        let Planned { judged, order, .. } = &recorded.into_planned();
+        let run = &judged.run.run;
+        let overdue = async {
+            let left = run.expires.map(|at| Timestamp::now().duration_until(at).try_into().unwrap_or_default());
+            match run.ceiling.allowance.call_time.map(|time| time.duration()).into_iter().chain(left).min() {
+                Some(limit) => tokio::time::sleep(limit).await,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = self.try_in_turn(call, aim, judged, order, record) => outcome,
+            ending = self.gateway.end_of(&judged.terms.rests_on, judged.events.clone()) => Err(Stop::Interrupted(ending)),
+            () = overdue => Err(Stop::Overdue),
+        }
+    }
+
+    async fn try_in_turn(
+        &self,
+        call: &Call,
+        aim: &Aim,
+        judged: &Judged,
+        order: &[String],
+        record: &mut Record<'_>,
+    ) -> Result<Object, Stop> {
+        let mut legs = order.iter().filter_map(|name| judged.route.leg(name));
+        let mut leg = legs.next().ok_or_else(|| Stop::invalid("the call that it goes on with has lost its target"))?;
+        loop {
+            if leg.manifest.source > judged.exposure.class {
+                let exposure = Exposure { class: leg.manifest.source, source: leg.server().into() };
+                Box::pin(self.gateway.expose(&judged.run, self.caller.agent(), exposure)).await?;
+            }
+            let failure = match self.send(call, aim, judged, leg, record.id()).await {
+                Ok(result) => return Ok(result),
+                Err(failure) => failure,
+            };
+            let outcome = delivery::outcome_of(&failure);
+            // An error is the tool's answer. Silence is not, and after it only what changes nothing may be sent again.
+            let may_go_on = outcome == Outcome::NotRun || leg.is_read_only && outcome != Outcome::Error;
+            let Some(next) = legs.next().filter(|_| may_go_on) else {
+                return Err(Stop::Failed { server: leg.server().into(), failure });
+            };
+            Box::pin(record.redirect(outcome, judged, next)).await?;
+            leg = next;
+        }
+    }
+
+    async fn send(
+        &self,
+        call: &Call,
+        aim: &Aim,
+        judged: &Judged,
+        leg: &Leg,
+        receipt: uuid::Uuid,
+    ) -> Result<Object, Failure> {
+        let (instance, params, mirrors) = match (&aim.task, &leg.member) {
+            (Some(task), _) => {
+                let instance =
+                    task.instance.upgrade().ok_or(crate::mcp::RpcError::invalid_params("the task has expired"))?;
+                (instance, call.params.clone().with("taskId", task.real_id.as_str()), &[][..])
+            }
+            (None, Some(member)) => {
+                let params = call.params.clone().with(call.method.list().name_key(), leg.real_name.as_str());
+                (member.instance.clone(), params, leg.mirrors())
+            }
+            (None, None) => return Box::pin(self.run_built_in(judged)).await,
+        };
+        let origin = self.origin(call.client.clone(), call.log_level);
+        let mut result = instance.request(call.method.name(), params, mirrors, &origin).await?;
+        let earlier = || Earlier {
+            receipt,
+            target: leg.name.clone(),
+            rounds: aim.earlier.as_ref().map_or(0, |it| it.rounds + 1),
+        };
+        if call.method == Method::ReadResource {
+            delivery::restore_uris(&mut result, &aim.name, &leg.real_name);
+        } else {
+            self.gateway.tasks.note(&self.caller.identity, &instance, aim, &earlier, &mut result);
+        }
+        self.gateway.continuations.note(&self.caller, aim, &result, earlier);
+        if judged.route.catalog.members.len() > 1 {
+            self.view.links.note(&judged.route.catalog, leg, &mut result);
+        }
+        Ok(result)
+    }
+
+    async fn run_built_in(&self, judged: &Judged) -> Result<Object, Failure> {
+        let (private, limit) = (self.gateway.host.state.folder().to_owned(), self.gateway.limits().message_bytes);
+        let reading = judged.reading.clone();
+        let read = tokio::task::spawn_blocking(move || Some(reading?.run(&private, limit))).await.ok().flatten();
+        let result = read.ok_or(Failure::Lost("it stopped".into()))?;
+        Ok(self.gateway.host.masks.json(result.into()).as_object().unwrap_or_default())
+    }
+}
