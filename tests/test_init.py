@@ -32,6 +32,38 @@ def git(folder, *arguments):
     return subprocess.run(["git", "-C", folder, *arguments], env=env, check=True, capture_output=True, text=True).stdout
 
 
+def test_a_git_server_keeps_the_ignore_file_and_a_worktrees_history(user):
+    project, tree = user.home / "project", user.home / "tree"
+    project.mkdir()
+    (user.home / ".gitconfig").write_text(
+        "[user]\nname = Test\nemail = t@example.com\n[core]\nexcludesFile = ~/ignored\n"
+    )
+    (user.home / "ignored").write_text(".env\n")
+    git(project, "init")
+    git(project, "commit", "--allow-empty", "--message", "First")
+    git(project, "worktree", "add", tree)
+    for name in (".env", "code.txt"):
+        (tree / name).write_text(name)
+    user.give("claude-desktop", {"git": {"command": "mcp-server-git", "args": ["--repository", str(tree)]}})
+    user.init()
+
+    client = user.launch(user.entries("claude-desktop")["counterfoil"])
+
+    assert not client.call("git__git_add", repo_path=str(tree), files=["."]).failed
+    assert git(tree, "diff", "--staged", "--name-only") == "code.txt\n"
+
+
+def test_the_plan_marks_a_whole_home_folder_and_a_namesake(user):
+    user.give("claude-desktop", {"files": {"command": "mcp-server-filesystem", "args": [str(user.home)]}})
+    said = user.init()
+    assert "! files" in said and "your whole home folder" in said
+
+    (user.home / "notes").mkdir()
+    user.give("cursor", {"files": {"command": "mcp-server-filesystem", "args": [str(user.home / "notes")]}})
+    said = user.init()
+    assert "! files-cursor" in said and "its rules do not cover this one" in said
+
+
 def test_a_new_user_needs_init_one_rule_and_log(user, gateway):
     notes, project = user.home / "my nötes", user.home / "project"
     for file in (notes / "shared" / "plan.txt", notes / "diary.txt", project / "code.txt"):

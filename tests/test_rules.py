@@ -29,7 +29,7 @@ def rule(decision, **args):
 
 def connect(gateway, *rules, default="deny"):
     gateway.configure(default=default, rules=list(rules))
-    return gateway.connect()
+    return gateway.connect(capabilities={})
 
 
 @pytest.fixture(autouse=True)

@@ -61,7 +61,7 @@ impl Launch {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
-            .map_err(|error| io::Error::new(error.kind(), format!("in {}: {error}", self.folder.display())))?;
+            .map_err(|error| io::Error::new(error.kind(), format!("{error}, in {}", self.folder.display())))?;
         match (keeper.stdin.take(), keeper.stdout.take(), keeper.stderr.take()) {
             (Some(stdin), Some(stdout), Some(stderr)) => {
                 Ok((ProcessTree { keeper }, Pipes { stdin, stdout, stderr, blocked }))

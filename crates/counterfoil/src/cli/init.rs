@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use counterfoil::config::Config;
 use counterfoil::init::{self, Applied, Confinement, Places, Plan, Progress, Restored, Server};
+use counterfoil_core::text::counted;
 use serde_json::json;
 
 use super::{Context, Exit, Mistake, output};
@@ -139,9 +140,17 @@ impl Screen<'_> {
                 lines.extend(
                     grants.include_git().then(|| "that includes .git, and so every file ever committed".into()),
                 );
-                (grants.network.is_some() || grants.is_guess, lines)
+                let has_home = grants.include_home(self.places);
+                lines.extend(has_home.then(|| "that includes your whole home folder".into()));
+                (grants.network.is_some() || grants.is_guess || has_home, lines)
             }
         };
+        lines.extend(
+            server
+                .namesake
+                .iter()
+                .map(|name| format!("the config's {name} is run another way, so its rules do not cover this one")),
+        );
         lines.extend(server.sampling.then(|| "may ask the client's model".into()));
         lines.extend(server.copied_data().map(|file| format!("its data is copied from {}", self.places.short(file))));
         match server.secrets() {
@@ -149,13 +158,12 @@ impl Screen<'_> {
             1 => lines.push("its secret moves to a private file".into()),
             many => lines.push(format!("its {many} secrets move to private files")),
         }
-        (is_wide, lines)
+        (is_wide || server.namesake.is_some(), lines)
     }
 
     fn progress(&self, (server, outcome): Progress, width: usize) -> io::Result<()> {
         match outcome {
-            Ok(1) => self.row('✓', &server.name, width, "1 tool"),
-            Ok(tools) => self.row('✓', &server.name, width, &format!("{tools} tools")),
+            Ok(tools) => self.row('✓', &server.name, width, &counted(tools, "tool")),
             Err(reason) => self.row('✗', &server.name, width, &format!("stays where it is: {reason}")),
         }
     }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use counterfoil::lock::Change;
 use counterfoil::mcp::List;
 use counterfoil::target::{Failure, Locked, Server, Update};
+use counterfoil_core::text::counted;
 use futures_util::{StreamExt, stream};
 use serde_json::json;
 
@@ -56,7 +57,7 @@ fn show(server: &Server, Locked { pin, is_new, changes }: &Locked, update: Updat
     if as_json {
         output::json(json!({"server": name, "state": state, "tools": tools, "changes": changes}))?;
     } else {
-        output::line(format_args!("{name}: {state}, {tools} tools"))?;
+        output::line(format_args!("{name}: {state}, {}", counted(tools, "tool")))?;
         for Change { what, how, diff } in changes {
             output::line(format_args!("  {what}, {how}"))?;
             diff.iter().try_for_each(|line| output::line(format_args!("    {line}")))?;

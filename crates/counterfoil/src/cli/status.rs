@@ -10,6 +10,7 @@ use counterfoil::mcp::List;
 use counterfoil::target::{Instance, Patience, Report, Server};
 use counterfoil_core::json::Json;
 use counterfoil_core::terms::ALL_CALLS;
+use counterfoil_core::text::counted;
 use counterfoil_sandbox::{Network, Sandbox};
 use serde::Serialize;
 
@@ -100,7 +101,8 @@ impl Status {
 
     fn show(&self) -> std::io::Result<()> {
         let running = self.protocol.as_ref().filter(|_| self.error.is_none());
-        let detail = running.map(|version| format!(", {} tools, MCP {version}", self.tools)).unwrap_or_default();
+        let detail =
+            running.map(|version| format!(", {}, MCP {version}", counted(self.tools, "tool"))).unwrap_or_default();
         output::line("")?;
         output::line(format_args!(
             "{}: {}{detail}, {}",

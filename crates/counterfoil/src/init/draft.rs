@@ -14,7 +14,7 @@ use crate::files;
 const WIDTH: usize = 100;
 const HEADER: &str = "\
 # Counterfoil's servers and rules. A saved change applies at once.
-# The order of rules does not matter: deny beats ask, ask beats allow, and a call that matches none is refused.
+# The order of rules does not matter: deny beats ask, ask beats allow, and a call that matches none waits for you.
 ";
 
 #[derive(Clone)]
@@ -120,8 +120,8 @@ impl Draft {
         if server.sampling {
             table.line("sampling", "true  # it may ask the client's model");
         }
-        if !server.read_only.is_empty() {
-            table.line("read_only", wrapped(server.read_only.iter().collect()));
+        if !server.read_only().is_empty() {
+            table.line("read_only", wrapped(server.read_only().iter().collect()));
         }
         self.append(&table.text);
         table.secrets

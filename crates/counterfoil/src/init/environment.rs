@@ -3,13 +3,12 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::{env, io};
 
 use super::profiles::{self, Profile};
 use super::recipe::{Local, Value};
 use super::variables::Text;
-use super::{Confinement, Places, text_file};
+use super::{Confinement, Places, git, text_file};
 
 /// On every client's PATH.
 const ALWAYS_SEARCHED: [&str; 2] = ["/usr/bin", "/bin"];
@@ -45,7 +44,7 @@ pub struct DataFile {
 /// Whether this module could have added the variable.
 pub fn may_add(local: &Local, name: &str) -> bool {
     let is_in = |profile: &Profile| {
-        profile.settings.contains_key(name) || profile.data.as_ref().is_some_and(|data| data.variable == name)
+        profile.git && git::may_set(name) || profile.data.as_ref().is_some_and(|data| data.variable == name)
     };
     name == "PATH"
         || FOR_THE_NETWORK.into_iter().chain(FOR_THE_SESSION).chain(handed_to_container(local)).any(|it| it == name)
@@ -53,7 +52,7 @@ pub fn may_add(local: &Local, name: &str) -> bool {
 }
 
 /// Adds to the server's variables, and returns the names of those that come from the gateway's own.
-pub fn complete(local: &mut Local, confinement: &Confinement) -> Vec<String> {
+pub fn complete(local: &mut Local, confinement: &Confinement, places: &Places) -> Vec<String> {
     let wanted: Vec<_> = match confinement {
         Confinement::Sandbox(grants) => FOR_THE_NETWORK.into_iter().filter(|_| grants.network.is_some()).collect(),
         _ => FOR_THE_NETWORK.into_iter().chain(FOR_THE_SESSION).collect(),
@@ -62,9 +61,10 @@ pub fn complete(local: &mut Local, confinement: &Confinement) -> Vec<String> {
     let inherited: Vec<_> = wanted.filter(|name| !local.env.contains_key(*name)).map(String::from).collect();
     let mut added: Vec<_> = inherited.iter().map(|name| (name.clone(), Text::variable("", name))).collect();
     added.extend(search_path(&local.command).map(|path| ("PATH".into(), path)));
-    if let (Some(profile), Confinement::Sandbox(grants)) = (profiles::recognise(local).0, confinement) {
-        let ask = |(name, command): (&String, &Vec<_>)| Some((name.clone(), output(command, grants.write.first()?)?));
-        added.extend(profile.settings.iter().filter_map(ask));
+    if let (Some(Profile { git: true, .. }), Confinement::Sandbox(grants)) = (profiles::recognise(local).0, confinement)
+    {
+        let variables = grants.write.first().into_iter().flat_map(|repository| git::variables(repository, places));
+        added.extend(variables.map(|(name, value)| (name.into(), Text::literal(&value))));
     }
     for (name, text) in added {
         local.env.entry(name).or_insert(Value::plain(text));
@@ -93,12 +93,6 @@ fn search_path(command: &Path) -> Option<Text> {
     let mut path = Text::literal(&format!("{}:", folders.join(":")));
     path.written += &format!("${{PATH:-{}}}", ALWAYS_SEARCHED.join(":"));
     (!folders.is_empty()).then_some(path)
-}
-
-fn output(command: &[String], folder: &Path) -> Option<Text> {
-    let (program, args) = command.split_first()?;
-    let output = Command::new(program).args(args).current_dir(folder).output().ok().filter(|it| it.status.success())?;
-    Some(Text::literal(str::from_utf8(&output.stdout).ok()?.trim()))
 }
 
 impl DataFile {

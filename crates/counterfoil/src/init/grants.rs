@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use counterfoil_sandbox::{Network, Sandbox};
 
-use super::Places;
 use super::profiles::{self, Profile};
 use super::recipe::Local;
+use super::{Places, git};
 
 /// Files that are written, with a journal or a draft beside them.
 const DATA_FILES: [&str; 6] = ["db", "sqlite", "sqlite3", "duckdb", "jsonl", "log"];
@@ -44,6 +44,11 @@ impl Confinement {
             Some(profile) => Grants::known(profile, local, named, project.unwrap_or(&places.home)),
             None => Grants::unknown(local, named),
         };
+        if profile.is_some_and(|profile| profile.git) {
+            grants.read.extend(grants.write.first().and_then(|repository| git::ignore_file(repository, places)));
+            let histories: Vec<_> = grants.write.iter().filter_map(|repository| git::history_of(repository)).collect();
+            grants.write.extend(histories);
+        }
         let script = code.filter(|code| profile.is_none() && code.exists());
         grants.read.extend(script.map(|script| project_of(&script, places)).into_iter().chain(local.cwd.clone()));
         grants.write = outermost(&grants.write, &[]);
@@ -85,6 +90,10 @@ impl Grants {
             }
         }
         grants
+    }
+
+    pub fn include_home(&self, places: &Places) -> bool {
+        self.read.iter().chain(&self.write).any(|path| places.home.starts_with(path))
     }
 
     /// If so, the server can read every file that was ever committed there, whatever the rules say of paths.

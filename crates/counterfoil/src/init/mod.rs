@@ -10,6 +10,7 @@ mod document;
 mod draft;
 mod entry;
 mod environment;
+mod git;
 mod grants;
 mod plan;
 mod profiles;

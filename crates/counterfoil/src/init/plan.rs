@@ -9,6 +9,7 @@ use super::clients::Client;
 use super::draft::Draft;
 use super::entry::{Entry, Filter};
 use super::environment::{self, DataFile};
+use super::profiles::Profile;
 use super::recipe::Recipe;
 use super::{Confinement, Places, Source, backups, is_same_file, profiles, slug, unique};
 
@@ -30,12 +31,14 @@ pub struct Server {
     pub members: Vec<Member>,
     /// If not, the config has it already, and its table is left alone.
     pub is_new: bool,
+    /// A server of the config that has its name but is run in another way, and whose rules so do not cover it.
+    pub namesake: Option<String>,
     /// For a new local server.
     pub confinement: Option<Confinement>,
     /// Whether it may ask the client's model.
     pub sampling: bool,
     pub(super) recipe: Recipe,
-    pub(super) read_only: &'static [String],
+    pub(super) profile: Option<&'static Profile>,
     pub(super) data: Option<DataFile>,
     /// The variables that it gets from the gateway's environment, though no entry names them.
     pub(super) inherited: Vec<String>,
@@ -140,10 +143,12 @@ impl<'a> Plan<'a> {
             name: known.map_or_else(free_name, |known| known.name.clone()),
             members: vec![member],
             is_new: known.is_none(),
+            namesake: Some(slug(name))
+                .filter(|plain| known.is_none() && self.draft.servers.iter().any(|it| it.name == *plain)),
             confinement: None,
             sampling: sampling && known.is_none(),
             recipe,
-            read_only: profile.map_or(&[], |profile| &profile.read_only),
+            profile,
             data: None,
             inherited: Vec::new(),
         };
@@ -158,10 +163,14 @@ impl Server {
         if let (Recipe::Local(local), true) = (&mut self.recipe, self.is_new) {
             self.data = DataFile::assign(local, &self.name, places)?;
             let confinement = Confinement::propose(local, source.project.as_deref(), places);
-            self.inherited = environment::complete(local, &confinement);
+            self.inherited = environment::complete(local, &confinement, places);
             self.confinement = Some(confinement);
         }
         Ok(())
+    }
+
+    pub(super) fn read_only(&self) -> &'static [String] {
+        self.profile.map_or(&[], |profile| &profile.read_only)
     }
 
     /// How many secrets move to files of their own.

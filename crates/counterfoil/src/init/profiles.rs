@@ -23,7 +23,8 @@ pub struct Profile {
     pub sampling: bool,
     pub unconfined: Option<String>,
     pub data: Option<Data>,
-    pub settings: BTreeMap<String, Vec<String>>,
+    pub git: bool,
+    pub path: Option<String>,
     pub read_only: Vec<String>,
 }
 

@@ -8,7 +8,6 @@ use super::draft::{Draft, Rule};
 use super::trial::Offer;
 use super::{Places, Plan, Server, Source};
 
-const READS: &str = "These only read. To narrow them, add a line such as: args.path.under = \"~/notes\"";
 const OTHERS: &str = "These may change things, and are allowed as they were before. To stop them, write \"deny\".";
 const UNSORTED: &str = "Allowed as it was before. To narrow it, name the tools that you want.";
 const RESOURCES: &str = "The resources of this client's servers.";
@@ -19,10 +18,17 @@ pub fn admit(draft: &mut Draft, plan: &Plan, server: &Server, offer: &Offer) -> 
     let prefix = String::from(draft.prefix_of(&server.name));
     let listed = |tool: &String| names::listed(&server.name, &prefix, tool, &[&prefix]);
     let all = [names::natural(&prefix, "*")];
-    let (reads, others): (Vec<_>, Vec<_>) = offer.tools.iter().partition(|tool| server.read_only.contains(tool));
+    let (reads, others): (Vec<_>, Vec<_>) = offer.tools.iter().partition(|tool| server.read_only().contains(tool));
     let [reads, others] = [reads, others].map(|tools| tools.into_iter().map(listed).collect::<Vec<_>>());
     let prompts = if offer.has_prompts && !prefix.is_empty() { all.as_slice() } else { &[] };
 
+    let about_reads = match server.profile.and_then(|profile| profile.path.as_ref()) {
+        Some(argument) => format!(
+            "These only read. To keep the server to one folder, add a line like this here, and tighten the next rule:\n\
+             #   args.{argument}.under = \"~/notes\""
+        ),
+        None => "These only read.".into(),
+    };
     let allow = |name: &str, comment, agents| Rule {
         name: format!("{}: {name}", server.name),
         comment,
@@ -33,7 +39,7 @@ pub fn admit(draft: &mut Draft, plan: &Plan, server: &Server, offer: &Offer) -> 
     if server.is_new && reads.is_empty() {
         draft.extend_rule(&allow("all tools", UNSORTED, &[]), &[("tools", &all)])?;
     } else if server.is_new {
-        draft.extend_rule(&allow("reads", READS, &[]), &[("tools", &reads)])?;
+        draft.extend_rule(&allow("reads", &about_reads, &[]), &[("tools", &reads)])?;
         draft.extend_rule(&allow("other tools", OTHERS, &[]), &[("tools", &others)])?;
     }
     if server.is_new {

@@ -24,7 +24,9 @@ pub struct Offer {
 pub async fn start(config: Config, name: &str, update: Update, state: &State) -> Result<Offer> {
     let gateway = Gateway::open(config, state.clone())?;
     let server = gateway.servers().into_iter().find(|server| server.config.name == name);
-    let offer = survey(&server.context("it is not in the config")?, update).await;
+    let server = server.context("it is not in the config")?;
+    let offer = survey(&server, update).await;
+    server.notes.lock().iter().for_each(|note| tracing::warn!("{name}: {note}"));
     gateway.close().await;
     offer
 }

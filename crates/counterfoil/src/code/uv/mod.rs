@@ -123,6 +123,11 @@ impl Uvx {
         let mut runnable = Start::of(&self.executable(folder)?, source.launch)?.runnable(&self.args);
         // The bytecode that was compiled at install is hashed, and more would count as a change.
         runnable.env.push(("PYTHONDONTWRITEBYTECODE".into(), "1".into()));
+        if folder.join("venv/bin/readabilipy").exists() {
+            // The reference fetch server uses this. It runs `npm install` in its own read-only package, and dies if
+            // that fails. With this setting npm only prints its usage, and the package falls back to Python.
+            runnable.env.push(("npm_config_usage".into(), "true".into()));
+        }
         runnable.env.push(program::path_with(source.launch, &python(folder), None));
         runnable.code.extend([folder.into()].into_iter().chain(program::interpreter_code(&python(folder))));
         Ok(runnable)

@@ -58,7 +58,7 @@ pub struct Process {
 impl Process {
     pub fn start(launch: &Launch, connection: &Arc<Connection>, letters: Letters) -> Result<Self, Failure> {
         let (tree, Pipes { stdin, stdout, stderr, mut blocked }) =
-            launch.spawn().map_err(|error| Failure::NotSent(format!("it cannot be run {error}")))?;
+            launch.spawn().map_err(|error| Failure::NotSent(format!("it cannot be run: {error}")))?;
         let (writer, reader, tail) = (connection.clone(), connection.clone(), connection.supervisor.stderr.clone());
         connection.spawn(async move {
             let _ = write_lines(letters, stdin).await;
