@@ -100,7 +100,7 @@ def test_a_plan_that_is_handed_back_must_be_the_one_that_is_found_now(gateway, s
     edited = {**plan, "plan": {**plan["plan"], "retry_limit": 0}}
 
     for handed, q in [(edited, 1), (plan, 2), ("sha256:" + "0" * 64, 1)]:
-        assert "not the one" in client.call_with({"plan": handed}, "find", q=q).complaint
+        assert "Plan it again" in client.call_with({"plan": handed}, "find", q=q).complaint
     for handed in (plan, plan["plan_id"]):
         assert client.call_with({"plan": handed}, "find", q=1).text == "cheap:find"
 

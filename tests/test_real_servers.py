@@ -136,3 +136,17 @@ def test_everything_serves_each_feature(gateway, perform):
     assert "a sampled line" in text_of(sampled)
     assert "Resource 7" in resource["contents"][0]["text"]
     assert "Lisbon" in prompt["messages"][0]["content"]["text"]
+
+
+def test_a_cut_result_passes_each_clients_check_of_its_output_schema(gateway, perform):
+    files = gateway.folder / "files"
+    files.mkdir()
+    (files / "long.txt").write_text("".join(f"line {number}\n" for number in range(5000)))
+    gateway.set_server("files", **node_server("mcp-server-filesystem", files), sandbox={"read": [files]})
+    gateway.configure(max_tokens={"*": 400})
+
+    (result,) = perform(Step("tool", "files__read_text_file", {"path": str(files / "long.txt")})).results
+
+    assert not result.get("isError") and text_of(result).startswith("line 0\nline 1\n")
+    assert "context__expand" in result["structuredContent"]["content"]
+    assert gateway.log()[0]["tokens"]["delivered"] <= 400

@@ -291,3 +291,58 @@ def test_a_changed_or_missing_run_plan_or_evidence_fails_verification(gateway, s
         assert database.execute(damage.replace("content LIKE", "CAST(content AS TEXT) LIKE")).rowcount
 
     assert "cannot be accounted for" in gateway.run("log", "verify", status=FAILED).stderr
+
+
+def test_successors_keep_the_deadline_the_tree_and_tied_tokens(gateway, server):
+    parent = start(gateway, "--time", "1h")
+    child, token = start(gateway, "--parent", parent), gateway.token(scope=("--tools", "*", "--run", parent))
+    assert "`time`" in gateway.run("run", "start", "--parent", parent, "--time", "1h", status=REFUSED).stderr
+
+    new_parent, new_child = (start(gateway, "--after", run) for run in (parent, child))
+
+    assert show(gateway, new_parent)["expires"] == show(gateway, parent)["expires"]
+    gateway.call("one__echo", {}, "--token", token, "--run", new_child)
+    gateway.run("run", "close", new_parent)
+    gateway.call("one__echo", {}, "--run", new_child, status=REFUSED)
+
+
+def test_a_drifted_run_lists_nothing_new_and_a_read_only_one_ignores_writers(gateway, server):
+    redefine(gateway, server, echo="Echoes.")
+    run, reader = start(gateway), start(gateway, "--read-only")
+    client = gateway.stdio_client(options=("--run", run)).open()
+
+    redefine(gateway, server, echo="Echoes.", erase="Erases.")
+
+    until(lambda: "drifted" in str(client.call("one__echo")), "the drift")
+    assert list(client.tools()) == ["one__echo"]
+    gateway.run("run", "resume", reader)
+
+
+def test_a_run_that_comes_back_keeps_what_it_read_and_spent(gateway, server, request):
+    gateway.set_server("one", manifest={"source": "confidential"})
+    run = start(gateway, "--max-calls", "5")
+    away = Gateway(gateway.folder / "away")
+    request.addfinalizer(away.close)
+    away.env["COUNTERFOIL_CONFIG"] = str(gateway.config_file)
+
+    def carry(source, destination):
+        (source.folder / "run").write_text(source.line("run", "export", run))
+        destination.run("run", "resume", source.folder / "run", "--key", source.line("log", "key"))
+
+    carry(gateway, away)
+    away.call("one__echo", {}, "--run", run), away.call("one__echo", {}, "--run", run)
+    carry(away, gateway), carry(away, gateway)
+
+    assert (show(gateway, run)["class"], show(gateway, run)["calls_left"]) == ("confidential", 3)
+
+
+def test_completions_and_subscriptions_carry_nothing_private_away(gateway, server):
+    gateway.add_scripted("notes", manifest={"source": "confidential"})
+    client = gateway.connect()
+    prompt = next(it["name"] for it in client.listing("prompts/list", "prompts") if it["name"].startswith("one__"))
+    params = {"ref": {"type": "ref/prompt", "name": prompt}, "argument": {"name": "a", "value": "private"}}
+    assert not client.request("completion/complete", params).failed
+
+    client.call("notes__echo")
+
+    assert client.request("completion/complete", params).failed and len(server.seen("completion/complete")) == 1

@@ -9,6 +9,7 @@ use crate::budget::Money;
 use crate::digest::Digest;
 use crate::json::{Json, Object};
 use crate::jws::Document;
+use crate::max_tokens::MaxTokens;
 use crate::plan::Task;
 use crate::receipt::Salt;
 use crate::text::clip;
@@ -36,6 +37,7 @@ pub struct Evidence {
     pub plan: Option<Json>,
     /// The one of a route's targets that the caller chooses.
     pub target: Option<String>,
+    pub max_tokens: Option<MaxTokens>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -124,6 +126,7 @@ impl Evidence {
             "task" => self.task = Some(Task::parse(value).map_err(EvidenceError::Task)?),
             "plan" => self.plan = Some(value.detached()),
             "target" => self.target = text()?,
+            "max_tokens" => self.max_tokens = Some(read(name, value, "a whole number, and at least 100")?),
             "approval" => self.approvals.extend(text()?),
             "approvals" => self.approvals.extend(read::<Vec<String>>(name, value, "a list of strings")?),
             "intent" => {

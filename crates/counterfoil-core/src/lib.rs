@@ -13,6 +13,7 @@ pub mod json;
 pub mod jws;
 pub mod keys;
 pub mod log;
+pub mod max_tokens;
 pub mod names;
 pub mod period;
 pub mod plan;

@@ -12,6 +12,7 @@ use crate::digest::Digest;
 use crate::event::Event;
 use crate::json::Json;
 use crate::jws::{self, Document, JwsError};
+use crate::max_tokens::TokenCount;
 use crate::rules::Decision;
 
 /// What is known of a call before it is sent.
@@ -114,6 +115,12 @@ pub struct Receipt {
     /// The digest of the result or error as it was delivered; absent if nothing was.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Digest>,
+    /// Its length. Where no tokens were counted, this shows which tools could do with a budget.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+    /// Only a result that has a budget is counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tokens: Option<TokenCount>,
     /// Absent if the gateway died during the call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_us: Option<u64>,
@@ -182,6 +189,13 @@ impl Salt {
 
     pub fn digest_result(&self, result: &Json) -> Digest {
         Digest::of(&[self.of_result(), result.text().as_bytes()])
+    }
+}
+
+impl Receipt {
+    /// Of a call that has delivered nothing.
+    pub fn unanswered(intent: Intent, outcome: Outcome) -> Self {
+        Self { intent, outcome, result: None, bytes: None, tokens: None, duration_us: None }
     }
 }
 

@@ -23,7 +23,7 @@ use crate::schema::{self, PATIENCE, Transaction};
 use crate::standing::{self, Epoch};
 use crate::{
     Belongings, DATABASE_FILE, Error, KEY_FILE, MissingCheckpoint, Result, blobs, checkpoint_file, key_file, ledger,
-    reader,
+    originals, reader,
 };
 
 pub enum Write {
@@ -239,7 +239,7 @@ impl Database {
             for (_, intent, payload) in open.into_iter().filter(|(owner, ..)| !alive.contains(owner)) {
                 let intent: Intent = serde_json::from_str(&intent).or(Err(Flaw::Malformed("intent")))?;
                 let outcome = if intent.decision == Decision::Allow { Outcome::Unknown } else { Outcome::NotRun };
-                let receipt = Receipt { intent, outcome, result: None, duration_us: None };
+                let receipt = Receipt::unanswered(intent, outcome);
                 let (id, signed, signer) =
                     (receipt.intent.id, jws::sign(&receipt, writing.key), writing.key.public().key());
                 apply(writing, &Write::Receipt { id, signed, signer, payload, with: Belongings::default() })?;
@@ -285,6 +285,7 @@ fn apply(writing: &mut Writing, write: &Write) -> Result<Option<Unmet>> {
                 ledger::refund(connection, terms)?;
                 ledger::give_up_places(connection, *id)?;
             }
+            with.original.iter().try_for_each(|original| originals::keep(connection, *id, original))?;
             blobs::put(connection, &with.blobs)?;
         }
     }

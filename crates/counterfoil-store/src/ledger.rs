@@ -87,7 +87,7 @@ pub fn balance(connection: &Connection, charge: &Charge) -> Result<Option<Balanc
 }
 
 pub fn forget_lapsed(connection: &Connection, now: Timestamp) -> Result<()> {
-    for table in ["proposals", "grants", "tickets", "balances"] {
+    for table in ["proposals", "grants", "tickets", "balances", "originals"] {
         let forget = format!("DELETE FROM {table} WHERE until < ?");
         connection.prepare_cached(&forget)?.execute([now.as_millisecond() - GRACE_MS])?;
     }

@@ -11,6 +11,7 @@ mod events;
 pub mod key_file;
 mod ledger;
 mod liveness;
+mod originals;
 mod proposals;
 mod reader;
 mod runs;
@@ -25,6 +26,7 @@ use counterfoil_core::log::Flaw;
 use counterfoil_core::terms::Unmet;
 
 pub use commit::Queued;
+pub use originals::{Holding, Original};
 pub use proposals::Pending;
 pub use reader::{Reader, Row};
 pub use runs::NewRun;

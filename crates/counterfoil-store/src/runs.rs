@@ -17,7 +17,7 @@ pub struct NewRun {
     pub view: [Blob; 2],
     /// For an implicit run: whose it is, and which run of theirs it follows.
     pub home: Option<(Digest, Option<Uuid>)>,
-    /// What it has spent and read elsewhere.
+    /// What it has spent and read elsewhere since it was last here.
     pub past: Option<(Terms, Exposure)>,
 }
 
@@ -28,15 +28,13 @@ pub fn add(connection: &Connection, NewRun { run, signed, view, home, past }: &N
     {
         return Ok(false);
     }
-    let row = (run.id.as_bytes(), home.map(|(home, _)| home.0), run.agents.first(), signed);
-    if connection.prepare_cached("INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?)")?.execute(row)? == 0 {
-        return Ok(false);
-    }
+    let row = (run.id.as_bytes(), home.map(|(home, _)| home.0), run.agents.first(), run.line.as_bytes(), signed);
+    let is_new = connection.prepare_cached("INSERT OR IGNORE INTO runs VALUES (?, ?, ?, ?, ?)")?.execute(row)? == 1;
     if let Some((spent, exposure)) = past {
         ledger::spend(connection, spent, run.id)?;
         expose(connection, run.family, exposure)?;
     }
-    blobs::put(connection, view).map(|()| true)
+    blobs::put(connection, view).map(|()| is_new)
 }
 
 pub fn signed(connection: &Connection, id: Uuid) -> Result<Option<String>> {
@@ -47,6 +45,11 @@ pub fn signed(connection: &Connection, id: Uuid) -> Result<Option<String>> {
 pub fn latest(connection: &Connection, home: Digest) -> Result<Option<Uuid>> {
     let mut query = connection.prepare_cached("SELECT id FROM runs WHERE home = ? ORDER BY rowid DESC LIMIT 1")?;
     Ok(query.query_one([home.0], |row| row.get(0).map(Uuid::from_bytes)).optional()?)
+}
+
+pub fn last_in_line(connection: &Connection, line: Uuid) -> Result<Uuid> {
+    let mut query = connection.prepare_cached("SELECT id FROM runs WHERE line = ? ORDER BY rowid DESC LIMIT 1")?;
+    Ok(query.query_one([line.as_bytes()], |row| row.get(0).map(Uuid::from_bytes))?)
 }
 
 pub fn newest(connection: &Connection, agent: Option<&str>, limit: u32) -> Result<Vec<Uuid>> {

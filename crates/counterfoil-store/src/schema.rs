@@ -48,16 +48,35 @@ const MIGRATIONS: &[&str] = &["
     -- The verifier keys of the log, in order. Empty until the first rotation.
     CREATE TABLE keys (place INTEGER PRIMARY KEY, key TEXT NOT NULL) STRICT;
 
-    -- Named by their SHA-256: plans, the planner's evidence, and what runs are bound to.
+    -- Named by their SHA-256: plans, the planner's evidence, what runs are bound to, and originals.
     CREATE TABLE blobs (id BLOB PRIMARY KEY, content BLOB NOT NULL) STRICT;
+
+    -- The whole of results that were cut.
+    CREATE TABLE originals (
+        start   INTEGER PRIMARY KEY,  -- the bytes of all that were kept before it
+        bytes   INTEGER NOT NULL,
+        blob    BLOB NOT NULL,
+        run     BLOB NOT NULL,
+        receipt BLOB NOT NULL,
+        budget  INTEGER NOT NULL,
+        until   INTEGER NOT NULL
+    ) STRICT;
+    CREATE INDEX originals_by_blob ON originals (blob);
+    CREATE INDEX originals_by_receipt ON originals (receipt);
+    CREATE INDEX originals_by_until ON originals (until);
+    CREATE TRIGGER last_original_goes AFTER DELETE ON originals
+        WHEN NOT EXISTS (SELECT 1 FROM originals WHERE blob = OLD.blob)
+        BEGIN DELETE FROM blobs WHERE id = OLD.blob; END;
 
     CREATE TABLE runs (
         id     BLOB PRIMARY KEY,
         home   BLOB,           -- for an implicit run, the digest of whose it is
         agent  TEXT,           -- the first of its agents
+        line   BLOB NOT NULL,
         signed TEXT NOT NULL
     ) STRICT;
     CREATE INDEX runs_by_home ON runs (home) WHERE home IS NOT NULL;
+    CREATE INDEX runs_by_line ON runs (line);
     CREATE INDEX runs_by_agent ON runs (agent);
     CREATE TABLE exposures (family BLOB PRIMARY KEY, exposure TEXT NOT NULL) STRICT, WITHOUT ROWID;
     -- The open calls of runs that may have only so many.

@@ -22,7 +22,9 @@ use crate::commit::{Committer, Queued};
 use crate::database::{Database, Write};
 use crate::liveness::Liveness;
 use crate::standing::Epoch;
-use crate::{Error, NewRun, Pending, Result, Standing, blobs, ledger, proposals, runs, schema};
+use crate::{
+    Error, Holding, NewRun, Original, Pending, Result, Standing, blobs, ledger, originals, proposals, runs, schema,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
@@ -56,6 +58,7 @@ pub struct Store {
 pub struct Belongings {
     pub terms: Option<Arc<Terms>>,
     pub blobs: Arc<[Blob]>,
+    pub original: Option<Arc<Original>>,
 }
 
 /// Who does something, and when. It becomes an event of the log.
@@ -185,7 +188,14 @@ impl Store {
     pub fn add_run(&self, new: &NewRun, durability: Durability) -> Result<bool> {
         let database = &mut *self.committer.database.lock();
         let is_added = database.transact(&database.turn()?, |writing| runs::add(writing.connection, new))?;
-        if durability == Durability::Flushed { database.flush().map(|()| is_added) } else { Ok(is_added) }
+        if durability == Durability::Flushed {
+            database.flush()?;
+        }
+        // Other processes remember a run's class until the epoch changes.
+        if new.past.is_some() {
+            database.epoch.advance()?;
+        }
+        Ok(is_added)
     }
 
     pub fn signed_run(&self, id: Uuid) -> Result<Option<String>> {
@@ -195,6 +205,11 @@ impl Store {
     /// The newest implicit run of this home.
     pub fn latest_run(&self, home: Digest) -> Result<Option<Uuid>> {
         runs::latest(&self.reading.lock(), home)
+    }
+
+    /// The newest successor of any run in this line.
+    pub fn last_in_line(&self, line: Uuid) -> Result<Uuid> {
+        runs::last_in_line(&self.reading.lock(), line)
     }
 
     /// The newest first.
@@ -214,6 +229,11 @@ impl Store {
 
     pub fn blob(&self, id: ContentId) -> Result<Option<Blob>> {
         blobs::get(&self.reading.lock(), id)
+    }
+
+    /// Who holds the originals whose digests begin so.
+    pub fn holdings(&self, start_of_digest: &[u8], now: Timestamp) -> Result<Vec<Holding>> {
+        originals::holdings(&self.reading.lock(), start_of_digest, now)
     }
 
     /// What other processes know this one by.

@@ -76,7 +76,7 @@ async fn finish(store: &Store, number: u8) -> Result<()> {
 
 async fn finish_with(store: &Store, number: u8, refund: Option<Arc<Terms>>) -> Result<()> {
     let (intent, payload) = call(number);
-    let receipt = Receipt { intent, outcome: Outcome::Ok, result: None, duration_us: Some(1) };
+    let receipt = Receipt::unanswered(intent, Outcome::Ok);
     store
         .finish_call(&receipt, payload, Belongings { terms: refund, ..Belongings::default() })
         .wait(number.is_multiple_of(2))

@@ -31,6 +31,7 @@
 pub mod approvals;
 pub mod code;
 pub mod config;
+pub mod context;
 pub mod edge;
 pub mod files;
 pub mod gateway;

@@ -41,7 +41,7 @@ pub enum Unusable {
     TooDeep,
     #[error("only the owner can {0}")]
     OwnersOnly(&'static str),
-    #[error("the run is refused: {0}")]
+    #[error(transparent)]
     Refused(#[from] RunError),
     #[error(transparent)]
     Store(#[from] counterfoil_store::Error),
@@ -58,10 +58,6 @@ impl Live {
     /// Itself first.
     pub fn lineage(&self) -> impl Iterator<Item = &Run> {
         std::iter::successors(Some(self), |live| live.parent.as_deref()).map(|live| &live.run)
-    }
-
-    pub fn descends_from(&self, ancestor: Uuid) -> bool {
-        self.lineage().any(|run| run.id == ancestor)
     }
 
     pub fn check_open(&self, standing: &Standing, now: Timestamp) -> Result<(), Unusable> {

@@ -91,6 +91,22 @@ impl Json {
         scan::unquote(self.text())
     }
 
+    /// The start of a string, or all of it if that is at most `least` bytes. Half a surrogate pair is replaced.
+    pub fn str_start(&self, least: usize) -> Cow<'_, str> {
+        const LONGEST_ESCAPE: usize = r"\u0000".len();
+        let (text, mut length) = (self.text(), least.saturating_add(2 * LONGEST_ESCAPE));
+        while length < text.len() {
+            // Only some of these ends are not inside a character or an escape.
+            let ends = (length..length + LONGEST_ESCAPE).filter_map(|end| Some(format!("{}\"", text.get(..end)?)));
+            let mut starts = ends.filter(|start| serde_json::from_str::<IgnoredAny>(start).is_ok());
+            match starts.next().map(|start| scan::unquote_lossy(&start).into_owned()) {
+                Some(start) if start.len() > least + LONGEST_ESCAPE => return start.into(),
+                _ => length = length.saturating_mul(2),
+            }
+        }
+        scan::unquote_lossy(text)
+    }
+
     /// False if any string in it has half a surrogate pair, which some parsers refuse.
     pub fn is_all_unicode(&self) -> bool {
         let mut strings = scan::tokens(self.text()).filter(|(first, _)| *first == b'"');
@@ -250,6 +266,18 @@ mod tests {
     fn the_compact_form_changes_no_meaning() {
         let spaced = json(r#"{ "b": [9007199254740993, 1.10], "\u0061": "\u00e9\/ \n", "c": "\ud800" }"#);
         assert_eq!(spaced.compact(), r#"{"b":[9007199254740993,1.10],"a":"é/ \n","c":"\ud800"}"#);
+    }
+
+    #[test]
+    fn the_start_of_a_string_is_never_cut_inside_an_escape() {
+        let string = json(&format!("\"{}\"", r#"a\\\"é\ud83e\udd80\n🦀"#.repeat(40)));
+        let whole = string.as_str().unwrap();
+        for least in 0..whole.len() + 2 {
+            assert_eq!(
+                string.str_start(least).bytes().take(least + 1).collect::<Vec<_>>(),
+                whole.bytes().take(least + 1).collect::<Vec<_>>()
+            );
+        }
     }
 
     #[test]

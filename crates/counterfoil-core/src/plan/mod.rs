@@ -4,8 +4,6 @@ mod choice;
 mod target;
 mod task;
 
-use std::num::NonZeroU64;
-
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -16,6 +14,7 @@ pub use task::Task;
 use crate::budget::Money;
 use crate::content::{self, Blob, ContentId, schema};
 use crate::digest::Digest;
+use crate::max_tokens::MaxTokens;
 
 schema!(PlanSchema = "counterfoil.plan/1");
 schema!(PlanningSchema = "counterfoil.planning/1");
@@ -48,7 +47,7 @@ pub struct Inputs {
     pub candidates: Vec<Candidate>,
     pub max_retries: Option<usize>,
     /// The least of the tool's, the run's and the call's.
-    pub max_tokens: Option<NonZeroU64>,
+    pub max_tokens: Option<MaxTokens>,
 }
 
 /// The planner's evidence.
@@ -73,7 +72,7 @@ pub struct Plan {
     pub context: Vec<ContentId>,
     /// Null where there is none.
     #[serde(deserialize_with = "Option::deserialize")]
-    pub context_budget: Option<NonZeroU64>,
+    pub context_budget: Option<MaxTokens>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

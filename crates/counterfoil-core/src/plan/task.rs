@@ -1,13 +1,12 @@
 //! What a call, or a whole run, is for, and what it demands of its targets.
 
-use std::num::NonZeroU64;
-
 use serde::{Deserialize, Serialize};
 
 use super::{Candidate, Class, Exclusion};
 use crate::budget::Money;
 use crate::content::{self, Blob, ContentId};
 use crate::json::Json;
+use crate::max_tokens::MaxTokens;
 
 const MAX_BYTES: usize = 8 << 10;
 const MAX_ID: usize = 128;
@@ -43,7 +42,7 @@ pub struct Task {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub context: Vec<ContentId>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_tokens: Option<NonZeroU64>,
+    pub max_tokens: Option<MaxTokens>,
 }
 
 impl Task {
@@ -55,6 +54,9 @@ impl Task {
         let ids = [Some(&task.id), task.trace.as_ref(), task.project.as_ref()];
         if !ids.into_iter().flatten().all(|id| (1..=MAX_ID).contains(&id.len())) {
             return Err(format!("an id is 1 to {MAX_ID} bytes"));
+        }
+        if task.min_quality > Some(100) {
+            return Err("quality is from 0 to 100".into());
         }
         if task.agent.is_empty() { Ok(task) } else { Err("its `agent` is whoever gives it".into()) }
     }

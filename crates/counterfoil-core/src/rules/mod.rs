@@ -115,12 +115,18 @@ impl Rules {
                 strongest = strongest.filter(|(so_far, _)| so_far.decision >= rule.decision).or(Some((rule, verdict)));
             }
         }
-        let (decision, reason) = match strongest.filter(|(rule, _)| has_match || rule.decision > self.default) {
+        let default = self.default_for(subject);
+        let (decision, reason) = match strongest.filter(|(rule, _)| has_match || rule.decision > default) {
             Some((rule, Verdict::Yes)) => (rule.decision, rule.label.clone()),
             Some((rule, _)) => (rule.decision, format!("{}, which could not be ruled out", rule.label)),
-            None => (self.default, format!("no rule matches, and the default is {}", self.default)),
+            None if subject.needs_no_grant => (default, "it shows only what the caller may see already".into()),
+            None => (default, format!("no rule matches, and the default is {default}")),
         };
-        Ok(Ruling { decision, reason, demands, default_asks: !has_match && self.default == Decision::Ask })
+        Ok(Ruling { decision, reason, demands, default_asks: !has_match && default == Decision::Ask })
+    }
+
+    fn default_for(&self, subject: &Subject) -> Decision {
+        if subject.needs_no_grant { Decision::Allow } else { self.default }
     }
 
     /// Every rule that matches, or that cannot be ruled out, for explaining.
@@ -140,7 +146,7 @@ impl Rules {
 
     /// The most lenient decision that any arguments could get.
     pub fn best_case(&self, agents: &[String], subject: &Subject) -> Decision {
-        let (mut certain, mut possible) = (Decision::Allow, self.default);
+        let (mut certain, mut possible) = (Decision::Allow, self.default_for(subject));
         for (rule, binds_first) in self.binding(agents, subject) {
             let applies = rule.applies(rule.scope.names(subject));
             if applies && rule.scope.args.is_empty() {

@@ -33,6 +33,8 @@ impl fmt::Display for Kind {
 pub struct Subject<'a> {
     pub kind: Kind,
     pub name: &'a str,
+    /// It shows only what its caller may see already, so it is allowed unless a rule restricts it.
+    pub needs_no_grant: bool,
     /// Other spellings of the same thing. They can be denied, but earn no allow.
     aliases: Vec<String>,
     /// A URI with `..` in it may end up anywhere.
@@ -44,8 +46,16 @@ pub struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn new(kind: Kind, name: &'a str) -> Self {
-        Self { kind, name, aliases: Vec::new(), climbs: false, template_start: None, input_schema: None }
-            .with_spellings_of(name)
+        Self {
+            kind,
+            name,
+            needs_no_grant: false,
+            aliases: Vec::new(),
+            climbs: false,
+            template_start: None,
+            input_schema: None,
+        }
+        .with_spellings_of(name)
     }
 
     /// Stands for every resource that a URI template can name.
@@ -55,6 +65,10 @@ impl<'a> Subject<'a> {
 
     pub fn with_schema(self, input_schema: Option<&'a Json>) -> Self {
         Self { input_schema, ..self }
+    }
+
+    pub fn needing_grant(self, needs_grant: bool) -> Self {
+        Self { needs_no_grant: !needs_grant, ..self }
     }
 
     pub fn also_known_as(mut self, alias: &str) -> Self {

@@ -101,6 +101,10 @@ impl Binding {
         }
     }
 
+    pub fn sees_nothing(&self) -> bool {
+        View::default().blobs().map(|blob| blob.id) == [self.catalog, self.lock]
+    }
+
     /// `then` gives what it was bound to, and is needed only to say what has changed.
     pub fn drift(&self, generation: u64, now: &View, then: impl FnOnce() -> Option<View>) -> Option<Drift> {
         let [catalog, lock] = now.blobs().map(|blob| blob.id);

@@ -9,6 +9,7 @@ use super::RunError;
 use crate::content::{ContentId, schema};
 use crate::digest::Digest;
 use crate::json::Json;
+use crate::max_tokens::MaxTokens;
 use crate::period::Period;
 use crate::rules::{Globs, Kind, Subject, Verdict};
 
@@ -48,7 +49,7 @@ pub struct Allowance {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Period>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_tokens: Option<NonZeroU64>,
+    pub max_tokens: Option<MaxTokens>,
 }
 
 /// What stays on, whatever the config says.
@@ -103,11 +104,15 @@ impl Allowance {
     }
 
     pub fn names(&self, subject: &Subject) -> bool {
-        self.names_everything() || self.globs(subject.kind).is_some_and(|globs| subject.matches(globs) == Verdict::Yes)
+        subject.needs_no_grant
+            || self.names_everything()
+            || self.globs(subject.kind).is_some_and(|globs| subject.matches(globs) == Verdict::Yes)
     }
 
     pub fn could_name(&self, subject: &Subject) -> bool {
-        self.names_everything() || self.globs(subject.kind).is_some_and(|globs| subject.could_match(globs))
+        subject.needs_no_grant
+            || self.names_everything()
+            || self.globs(subject.kind).is_some_and(|globs| subject.could_match(globs))
     }
 
     /// Whether it could name anything of a server whose names begin so.

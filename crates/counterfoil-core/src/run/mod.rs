@@ -67,11 +67,11 @@ pub enum RunError {
     Widened(&'static str),
     #[error("the ceiling is longer than 16 KiB")]
     TooLong,
-    #[error("its ceiling was made for another catalog")]
+    #[error("the run's ceiling was made for another catalog")]
     OtherCatalog,
-    #[error("its ceiling is not the one in its binding")]
+    #[error("the run's ceiling is not the one in its binding")]
     OtherCeiling,
-    #[error("its {0} is not valid: {1}")]
+    #[error("the run's {0} is not valid: {1}")]
     Invalid(&'static str, JwsError),
 }
 
@@ -98,6 +98,10 @@ impl Run {
     /// What is ended to close it. An implicit run's successors are the same run to its caller, so they close together.
     pub fn handle(&self) -> Uuid {
         if self.is_implicit { self.line } else { self.id }
+    }
+
+    pub fn has_token_budget(&self) -> bool {
+        self.ceiling.allowance.max_tokens.is_some() || self.tasks.iter().any(|task| task.max_tokens.is_some())
     }
 
     /// What one call takes from it.

@@ -206,12 +206,13 @@ impl Token {
 
     /// Whether some arguments could bring this within every link.
     pub fn could_cover(&self, subject: &Subject) -> bool {
-        self.links().all(|named| named.link.grants.iter().any(|grant| grant.could_name(subject)))
+        subject.needs_no_grant
+            || self.links().all(|named| named.link.grants.iter().any(|grant| grant.could_name(subject)))
     }
 
     /// Without `arguments`, only the name is judged.
     pub fn check_grants(&self, subject: &Subject, arguments: Option<(&Json, &dyn Paths)>) -> Result<(), Excess> {
-        'links: for Named { link, .. } in self.links() {
+        'links: for Named { link, .. } in self.links().filter(|_| !subject.needs_no_grant) {
             for grant in &link.grants {
                 let verdict = match arguments {
                     Some((arguments, paths)) => grant.judge(subject, arguments, paths).map_err(Excess::Ambiguous)?,

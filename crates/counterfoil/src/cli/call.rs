@@ -12,6 +12,7 @@ use counterfoil_core::budget::Money;
 use counterfoil_core::digest::Digest;
 use counterfoil_core::evidence::{self, StatedIntent, call_digest};
 use counterfoil_core::json::{Json, Object};
+use counterfoil_core::max_tokens::MaxTokens;
 use counterfoil_core::receipt::Outcome;
 use counterfoil_core::rules::Decision;
 use counterfoil_core::text::clip;
@@ -43,6 +44,9 @@ pub struct Aim {
     /// Choose this one of a route's targets yourself
     #[arg(long, value_name = "NAME")]
     target: Option<String>,
+    /// Cut its result to this many tokens
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<MaxTokens>,
 }
 
 #[derive(clap::Args)]
@@ -154,6 +158,7 @@ impl Aim {
             ("model", text(&self.model)),
             ("task", self.task.clone()),
             ("target", text(&self.target)),
+            ("max_tokens", self.max_tokens.as_ref().map(Json::of)),
         ];
         let stated = stated.into_iter().filter_map(|(name, value)| Some(([evidence::PREFIX, name].concat(), value?)));
         let mut params = Object::default().with("name", self.tool.as_str()).with("arguments", arguments);

@@ -131,7 +131,7 @@ pub struct Credentials {
 /// Whether the caller, and the run that it is tied to, are fit to begin with.
 pub fn check(gateway: &Gateway, caller: &Caller) -> Result<()> {
     gateway.check(caller).map_err(refusal)?;
-    caller.ties().last().map(|run| gateway.resume(caller, run)).transpose()?;
+    gateway.innermost_tie(caller).map(|run| gateway.resume(caller, run)).transpose()?;
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use counterfoil::gateway::RunWish;
 use counterfoil::runs::Live;
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::keys::VerifierKey;
+use counterfoil_core::max_tokens::MaxTokens;
 use counterfoil_core::period::Period;
 use counterfoil_core::plan::Task;
 use counterfoil_core::rules::Globs;
@@ -71,7 +72,7 @@ pub struct Options {
     time: Option<Period>,
     /// The most tokens in any one result
     #[arg(long, value_name = "N")]
-    max_tokens: Option<NonZeroU64>,
+    max_tokens: Option<MaxTokens>,
     /// What it is for, such as '{"id": "t1", "intent": "…", "regions": ["eu"]}'
     #[arg(long, value_name = "JSON", value_parser = |text: &str| Task::parse(&call::json(text)?))]
     task: Option<Task>,
@@ -144,6 +145,11 @@ async fn start(context: &Context, options: Options) -> Result<Exit> {
                 context.caller(gateway, &credentials, None).await?.in_run(credentials.run.filter(|_| after.is_none()));
             check(gateway, &caller)?;
             let live = gateway.start_run(&caller, wish).await?;
+            if live.binding.sees_nothing() {
+                tracing::warn!(
+                    "this run can see no tool, prompt or server; check its globs against `counterfoil tools`"
+                );
+            }
             if context.json { output::json(gateway.describe_run(&live)?) } else { output::line(live.run.id) }?;
             Ok(Exit::Done)
         })

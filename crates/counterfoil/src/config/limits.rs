@@ -42,6 +42,10 @@ pub struct Limits {
     /// The arguments of a call that people are asked to approve.
     #[serde(deserialize_with = "bytes")]
     pub approval_bytes: usize,
+    /// How long the whole of a result that was cut is kept, and how much of all such.
+    pub original_age: Period,
+    #[serde(deserialize_with = "bytes")]
+    pub original_bytes: usize,
 }
 
 impl Limits {
@@ -69,6 +73,8 @@ impl Default for Limits {
             pending_approvals: 20,
             refusals_per_hour: 1000,
             approval_bytes: 1 << 20,
+            original_age: Period::seconds(24 * 3600),
+            original_bytes: 256 << 20,
         }
     }
 }

@@ -3,6 +3,7 @@
 mod approvals;
 mod authorization;
 mod limits;
+mod max_tokens;
 mod prepare;
 mod prices;
 mod problem;
@@ -29,6 +30,7 @@ use toml::de::{DeTable, Deserializer};
 pub use approvals::Approvals;
 pub use authorization::Authorization;
 pub use limits::Limits;
+pub use max_tokens::ToolBudgets;
 pub use prices::Prices;
 pub use problem::ConfigError;
 pub use remote::{Address, Remote};
@@ -37,6 +39,7 @@ pub use server::{Local, Naming, ServerConfig, Transport, Upstream};
 
 use self::approvals::{ApproversTable, check_approvers};
 use self::authorization::AuthorizationTable;
+use self::max_tokens::MaxTokensTable;
 use self::problem::Problem;
 use self::routes::{RouteTable, check_routes};
 use self::server::ServerTable;
@@ -51,6 +54,9 @@ pub struct Config {
     pub context_roots: Vec<PathBuf>,
     /// The class of what is in them.
     pub context_source: Class,
+    pub max_tokens: ToolBudgets,
+    /// Two tools that search and call are listed, and no others.
+    pub tool_search: bool,
     pub routes: IndexMap<String, RouteConfig>,
     pub limits: Limits,
     pub approvers: Approvers,
@@ -80,6 +86,10 @@ struct File {
     #[serde(default)]
     servers: IndexMap<Spanned<String>, ServerTable>,
     context: Option<ContextTable>,
+    #[serde(default)]
+    max_tokens: MaxTokensTable,
+    #[serde(default)]
+    tool_search: bool,
     #[serde(default)]
     routes: IndexMap<Spanned<String>, RouteTable>,
     #[serde(default)]
@@ -160,6 +170,8 @@ impl Config {
             }],
             context_roots: Vec::new(),
             context_source: Class::Public,
+            max_tokens: ToolBudgets::default(),
+            tool_search: false,
             routes: IndexMap::new(),
             limits: Limits::default(),
             approvers: Approvers::new(),
@@ -210,6 +222,8 @@ impl File {
                 .flat_map(|it| it.roots)
                 .map(resolve_root)
                 .collect::<Result<_, _>>()?,
+            max_tokens: ToolBudgets::new(self.max_tokens)?,
+            tool_search: self.tool_search,
             limits: self.limits,
             approvers,
             approvals: self.approvals,

@@ -38,6 +38,7 @@ impl From<Preflight> for Object {
 impl Access {
     /// Judges a call without making it, and returns a nonce for it.
     pub async fn preflight(&self, call: Call) -> Result<Preflight, RpcError> {
+        let call = self.unwrap(call);
         let presented = self.as_presented(&call).await;
         let access = presented.as_ref().unwrap_or(self);
         let aim = Aim::of(access, &call);

@@ -95,7 +95,7 @@ impl Caller {
         Self { run, ..self }
     }
 
-    /// The runs that its calls must be within, the innermost last.
+    /// The runs that its calls must be within.
     pub fn ties(&self) -> impl Iterator<Item = Uuid> {
         self.run.into_iter().chain(self.token.iter().flat_map(|token| token.links()).filter_map(|named| named.link.run))
     }

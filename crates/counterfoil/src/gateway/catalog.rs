@@ -10,9 +10,10 @@ use indexmap::IndexMap;
 
 use super::setup::{Mount, Setup};
 use crate::config::{Naming, RouteConfig, RouteTarget};
+use crate::context::{self, BuiltIn, Index};
 use crate::mcp::headers::Mirror;
 use crate::mcp::{Dialect, List};
-use crate::target::{Audience, Instance, Item, context, fit_to_handshake_era};
+use crate::target::{Audience, Instance, Item, fit_to_handshake_era};
 
 pub struct Catalog {
     pub setup: Arc<Setup>,
@@ -21,6 +22,7 @@ pub struct Catalog {
     versions: Vec<u64>,
     is_for_stateless_client: bool,
     tables: [OnceLock<Table>; 4],
+    index: OnceLock<rusqlite::Result<Index>>,
     linted: Once,
 }
 
@@ -58,12 +60,18 @@ pub struct Leg {
 
 impl Entry {
     pub fn subject<'a>(&self, list: List, name: &'a str) -> Subject<'a> {
-        list.subject(name).also_known_as(&self.natural_name)
+        list.subject(name)
+            .also_known_as(&self.natural_name)
+            .needing_grant(built_in(&self.legs).is_none_or(BuiltIn::needs_grant))
     }
 
     pub fn member(&self) -> Option<&Member> {
         self.legs.first()?.member.as_ref()
     }
+}
+
+pub fn built_in(legs: &[Leg]) -> Option<BuiltIn> {
+    BuiltIn::named(&legs.first().filter(|leg| leg.member.is_none())?.name)
 }
 
 impl Leg {
@@ -118,6 +126,7 @@ impl Catalog {
             versions,
             is_for_stateless_client,
             tables: Default::default(),
+            index: OnceLock::new(),
             linted: Once::new(),
         })
     }
@@ -129,6 +138,11 @@ impl Catalog {
 
     pub fn table(&self, list: List) -> &Table {
         list.pick(self.tables.each_ref()).get_or_init(|| self.build(list))
+    }
+
+    /// Of the table of tools. Blocks, the first time.
+    pub fn index(&self) -> Result<&Index, &rusqlite::Error> {
+        self.index.get_or_init(|| Index::new(self.table(List::Tools).values().map(|entry| &entry.definition))).as_ref()
     }
 
     /// The servers that a listed name could belong to.
@@ -151,7 +165,15 @@ impl Catalog {
             let starts = unknown().map(|member| names::natural(member.mount.naming.prefix(), ""));
             let starts: Vec<_> =
                 starts.chain(self.setup.routes.keys().filter(|_| unknown().next().is_some()).cloned()).collect();
-            let warnings = self.setup.rules.warnings(&tools.collect::<Vec<_>>(), &starts);
+            let tools: Vec<_> = tools.collect();
+            let (mut warnings, names) =
+                (self.setup.rules.warnings(&tools, &starts), Vec::from_iter(tools.iter().map(|it| it.0)));
+            let unused = self
+                .setup
+                .max_tokens
+                .unused(&names)
+                .filter(|globs| !starts.iter().any(|it| globs.could_start_with(it)));
+            warnings.extend(unused.map(|globs| format!("[max_tokens]: {globs} matches no tool")));
             warnings.into_iter().for_each(|warning| self.setup.warn_once(warning));
         });
     }
@@ -159,7 +181,7 @@ impl Catalog {
     fn build(&self, list: List) -> Table {
         let (mut table, prefixes) = (Table::new(), self.setup.prefixes());
         if list == List::Tools {
-            table.extend(self.setup.built_in.iter().map(|item| self.built_in(item)));
+            table.extend(self.setup.built_in.iter().map(|tool| self.built_in(*tool)));
             table.extend(
                 self.setup.routes.iter().filter_map(|(name, route)| Some((name.clone(), self.route(name, route)?))),
             );
@@ -181,6 +203,10 @@ impl Catalog {
                         (names::natural(prefix, &item.name), listed, spare)
                     }
                     _ => {
+                        // A wrapped server keeps all of its own names.
+                        if table.get(&item.name).is_some_and(|ours| ours.member().is_none()) {
+                            table.shift_remove(&item.name);
+                        }
                         let spare = table.contains_key(&item.name).then(|| member.uri_prefix() + &item.name);
                         (item.name.clone(), item.name.clone(), spare)
                     }
@@ -199,12 +225,17 @@ impl Catalog {
         table
     }
 
-    fn built_in(&self, item: &Arc<Item>) -> (String, Entry) {
-        let (name, real_name) = (names::natural(context::PREFIX, &item.name), item.name.clone());
-        let manifest = self.setup.built_in_manifest.clone();
-        let leg =
-            Leg { member: None, name: name.clone(), real_name, item: Some(item.clone()), manifest, is_read_only: true };
-        (name.clone(), self.entry(List::Tools, [leg].into(), item.clone(), &name, name.clone()))
+    fn built_in(&self, tool: BuiltIn) -> (String, Entry) {
+        let (name, item, manifest) = (tool.name(), tool.item(&self.setup.context_roots), self.setup.manifest_of(tool));
+        let leg = Leg {
+            member: None,
+            name: name.into(),
+            real_name: name.into(),
+            item: Some(item.clone()),
+            manifest,
+            is_read_only: true,
+        };
+        (name.into(), self.entry(List::Tools, [leg].into(), item, name, name.into()))
     }
 
     /// It is listed as the first of its targets that is known.

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use counterfoil_core::digest::Digest;
 use counterfoil_core::json::Object;
+use counterfoil_core::max_tokens::MaxTokens;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use uuid::Uuid;
@@ -32,6 +33,9 @@ pub struct Earlier {
     pub receipt: Uuid,
     /// What follows must go to the same place.
     pub target: String,
+    /// And be in the same run. An implicit one is left out, as it may have moved to a successor.
+    pub run: Option<Uuid>,
+    pub max_tokens: Option<MaxTokens>,
     pub rounds: u32,
 }
 

@@ -23,13 +23,10 @@ pub struct Explained {
     is_for_the_model: bool,
 }
 
-pub fn shape(ending: Result<Object, Stop>, method: Method, dialect: &Dialect, record: &mut Record) -> Reply {
+pub fn shape(ending: Result<(Outcome, Object), Stop>, method: Method, dialect: &Dialect, record: &mut Record) -> Reply {
     let mut ours = Object::default();
     let (standing, outcome, answer) = match ending {
-        Ok(result) => {
-            let outcome = if result.get("isError") == Some(&Json::TRUE) { Outcome::Error } else { Outcome::Ok };
-            (Standing::Sound, outcome, Ok(result))
-        }
+        Ok((outcome, result)) => (Standing::Sound, outcome, Ok(result)),
         Err(Stop::Waiting { question: Some(question), .. }) => (Standing::Waiting, Outcome::NotRun, Ok(question)),
         Err(stop) => {
             match &stop {

@@ -8,13 +8,13 @@ use counterfoil_core::run::Exposure;
 use jiff::Timestamp;
 
 use super::admission::Aim;
-use super::catalog::Leg;
+use super::catalog::{Leg, Member};
 use super::continuations::Earlier;
-use super::judgement::Judged;
 use super::planning::Planned;
 use super::record::{Record, Recorded};
 use super::stop::Stop;
 use super::{Access, Call, Method, delivery};
+use crate::context::Output;
 use crate::target::Failure;
 
 impl Access {
@@ -22,10 +22,10 @@ impl Access {
         &self,
         call: &Call,
         aim: &Aim,
-        recorded: Recorded,
+        recorded: &Recorded,
         record: &mut Record<'_>,
-    ) -> Result<Object, Stop> {
-        let Planned { judged, order, .. } = &recorded.into_planned();
+    ) -> Result<Output, Stop> {
+        let planned @ Planned { judged, .. } = recorded.planned();
         let run = &judged.run.run;
         let overdue = async {
             let left = run.expires.map(|at| Timestamp::now().duration_until(at).try_into().unwrap_or_default());
@@ -36,7 +36,7 @@ impl Access {
         };
         tokio::select! {
             biased;
-            outcome = self.try_in_turn(call, aim, judged, order, record) => outcome,
+            outcome = self.try_in_turn(call, aim, planned, record) => outcome,
             ending = self.gateway.end_of(&judged.terms.rests_on, judged.events.clone()) => Err(Stop::Interrupted(ending)),
             () = overdue => Err(Stop::Overdue),
         }
@@ -46,10 +46,9 @@ impl Access {
         &self,
         call: &Call,
         aim: &Aim,
-        judged: &Judged,
-        order: &[String],
+        planned @ Planned { judged, order, .. }: &Planned,
         record: &mut Record<'_>,
-    ) -> Result<Object, Stop> {
+    ) -> Result<Output, Stop> {
         let mut legs = order.iter().filter_map(|name| judged.route.leg(name));
         let mut leg = legs.next().ok_or_else(|| Stop::invalid("the call that it goes on with has lost its target"))?;
         loop {
@@ -57,8 +56,9 @@ impl Access {
                 let exposure = Exposure { class: leg.manifest.source, source: leg.server().into() };
                 Box::pin(self.gateway.expose(&judged.run, self.caller.agent(), exposure)).await?;
             }
-            let failure = match self.send(call, aim, judged, leg, record.id()).await {
-                Ok(result) => return Ok(result),
+            let Some(member) = &leg.member else { return Box::pin(self.run_built_in(aim, planned, record)).await };
+            let failure = match self.send(call, aim, planned, (leg, member), record.id()).await {
+                Ok(result) => return Ok(result.into()),
                 Err(failure) => failure,
             };
             let outcome = delivery::outcome_of(&failure);
@@ -76,27 +76,28 @@ impl Access {
         &self,
         call: &Call,
         aim: &Aim,
-        judged: &Judged,
-        leg: &Leg,
+        Planned { judged, max_tokens, .. }: &Planned,
+        (leg, member): (&Leg, &Member),
         receipt: uuid::Uuid,
     ) -> Result<Object, Failure> {
-        let (instance, params, mirrors) = match (&aim.task, &leg.member) {
-            (Some(task), _) => {
+        let (instance, params, mirrors) = match &aim.task {
+            Some(task) => {
                 let instance =
                     task.instance.upgrade().ok_or(crate::mcp::RpcError::invalid_params("the task has expired"))?;
                 (instance, call.params.clone().with("taskId", task.real_id.as_str()), &[][..])
             }
-            (None, Some(member)) => {
+            None => {
                 let params = call.params.clone().with(call.method.list().name_key(), leg.real_name.as_str());
                 (member.instance.clone(), params, leg.mirrors())
             }
-            (None, None) => return Box::pin(self.run_built_in(judged)).await,
         };
         let origin = self.origin(call.client.clone(), call.log_level);
         let mut result = instance.request(call.method.name(), params, mirrors, &origin).await?;
         let earlier = || Earlier {
             receipt,
             target: leg.name.clone(),
+            run: Some(&judged.run.run).filter(|run| !run.is_implicit).map(|run| run.id),
+            max_tokens: *max_tokens,
             rounds: aim.earlier.as_ref().map_or(0, |it| it.rounds + 1),
         };
         if call.method == Method::ReadResource {
@@ -109,13 +110,5 @@ impl Access {
             self.view.links.note(&judged.route.catalog, leg, &mut result);
         }
         Ok(result)
-    }
-
-    async fn run_built_in(&self, judged: &Judged) -> Result<Object, Failure> {
-        let (private, limit) = (self.gateway.host.state.folder().to_owned(), self.gateway.limits().message_bytes);
-        let reading = judged.reading.clone();
-        let read = tokio::task::spawn_blocking(move || Some(reading?.run(&private, limit))).await.ok().flatten();
-        let result = read.ok_or(Failure::Lost("it stopped".into()))?;
-        Ok(self.gateway.host.masks.json(result.into()).as_object().unwrap_or_default())
     }
 }

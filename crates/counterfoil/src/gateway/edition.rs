@@ -12,9 +12,8 @@ use counterfoil_core::run::{Allowance, View};
 use serde::Serialize;
 
 use super::setup::{Mount, Setup};
-use crate::lock::Content;
+use crate::lock::{Content, without_time_zones};
 use crate::mcp::List;
-use crate::target::context;
 
 pub struct Edition {
     pub generation: u64,
@@ -29,6 +28,7 @@ pub struct Edition {
 struct Listed {
     id: ContentId,
     servers: Vec<String>,
+    only_writes: bool,
 }
 
 struct Pinned {
@@ -44,16 +44,20 @@ impl Edition {
         let (servers, versions) = Default::default();
         let mut edition =
             Self { generation: lock.generation_of(setup.layout), lock, tools, prompts, servers, versions };
-        for item in setup.built_in.iter() {
-            let id = id_of("built-in", &(&item.name, &setup.built_in_manifest));
-            edition.tools.insert(names::natural(context::PREFIX, &item.name), Listed { id, servers: Vec::new() });
+        for tool in setup.built_in.iter().filter(|tool| tool.needs_grant()) {
+            let id = id_of("built-in", &(tool.name(), setup.manifest_of(*tool)));
+            edition.tools.insert(tool.name().into(), Listed { id, servers: Vec::new(), only_writes: false });
         }
         setup.mounts.iter().for_each(|mount| edition.add(setup, mount));
         for (name, route) in &setup.routes {
             let definitions: Vec<_> =
                 route.targets.iter().map(|it| edition.tools.get(&it.name).map(|it| it.id)).collect();
             let servers = route.targets.iter().map(|target| target.server.clone()).collect();
-            edition.tools.insert(name.clone(), Listed { id: id_of("route", &(route, definitions)), servers });
+            let only_writes =
+                route.targets.iter().all(|it| edition.tools.get(&it.name).is_some_and(|it| it.only_writes));
+            edition
+                .tools
+                .insert(name.clone(), Listed { id: id_of("route", &(route, definitions)), servers, only_writes });
         }
         let routed = setup.routes.values().flat_map(|route| &route.targets);
         routed
@@ -77,8 +81,9 @@ impl Edition {
         self.servers.insert(name.clone(), Pinned { id, unpinned_start: None, may_have_resources });
         for (list, table) in [(List::Tools, &mut self.tools), (List::Prompts, &mut self.prompts)] {
             let mut definitions = BTreeMap::<_, String>::new();
-            pin.definitions(list)
-                .for_each(|text| *definitions.entry(text.name().unwrap_or_default()).or_default() += text.0.text());
+            pin.definitions(list).for_each(|text| {
+                *definitions.entry(text.name().unwrap_or_default()).or_default() += &without_time_zones(&text.0)
+            });
             for (own, text) in definitions {
                 let definition = Digest::of(&[text.as_bytes()]);
                 let listed =
@@ -86,6 +91,7 @@ impl Edition {
                 let entry = Listed {
                     id: id_of("listed", &(name, definition, read_only.matches(&own))),
                     servers: vec![name.clone()],
+                    only_writes: list == List::Tools && !read_only.matches(&own),
                 };
                 table.insert(listed.unwrap_or_else(|| names::tagged(name, prefix, &own)), entry);
                 if list == List::Tools {
@@ -103,7 +109,8 @@ impl Edition {
             (Kind::Tool, &self.tools, &mut view.catalog.tools),
             (Kind::Prompt, &self.prompts, &mut view.catalog.prompts),
         ] {
-            for (name, listed) in all.iter().filter(|(name, _)| allowance.names(&Subject::new(kind, name))) {
+            let named = all.iter().filter(|(name, _)| allowance.names(&Subject::new(kind, name)));
+            for (name, listed) in named.filter(|(_, it)| !it.only_writes || allowance.may_write != Some(false)) {
                 seen.insert(name.clone(), listed.id);
                 used.extend(&listed.servers);
             }

@@ -15,6 +15,7 @@ use crate::mcp::RpcError;
 impl Access {
     /// A refusal is an explanation too. An error is for a call that cannot be judged.
     pub async fn explain(&self, call: Call) -> Result<Object, RpcError> {
+        let call = self.unwrap(call);
         let presented = self.as_presented(&call).await;
         let access = presented.as_ref().unwrap_or(self);
         let aim = Aim::of(access, &call);

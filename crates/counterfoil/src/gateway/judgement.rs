@@ -17,15 +17,16 @@ use super::edition::Edition;
 use super::routing::{NoRoute, Route};
 use super::stop::Stop;
 use super::{Access, Call};
+use crate::context::{BuiltIn, Reading};
 use crate::files::LocalPaths;
+use crate::mcp::List;
 use crate::runs::Live;
-use crate::target::context::Reading;
 
 pub struct Judged {
     pub route: Route,
     pub edition: Arc<Edition>,
     pub run: Arc<Live>,
-    /// For a built-in tool, the file that was judged.
+    /// For `context__read`, the file that was judged.
     pub reading: Option<Reading>,
     /// The rule that decided.
     pub reason: String,
@@ -47,7 +48,8 @@ pub struct Judged {
 impl Access {
     pub(super) async fn judge(&self, call: &Call, aim: &Aim, grounds: &mut Grounds) -> Result<Judged, Stop> {
         let (gateway, caller, list) = (&self.gateway, &self.caller, call.method.list());
-        let named = call.evidence.run.or(caller.ties().last());
+        let named =
+            aim.earlier.as_ref().and_then(|it| it.run).or(call.evidence.run).or_else(|| gateway.innermost_tie(caller));
         caller.check_against(&*gateway.store.standing()?)?;
 
         // By name first, so that no server is started for a call that cannot be allowed.
@@ -63,15 +65,12 @@ impl Access {
         // That may have taken long, and pinned a server.
         let setup = routed.as_ref().map_or_else(|_| gateway.setup(), |route| route.catalog.setup.clone());
         let (edition, standing) = (setup.edition(&gateway.host.lock), gateway.store.standing()?);
-        let run = match named {
-            Some(id) => gateway.resume_on(caller, id, &edition)?,
-            None => gateway.implicit_run(caller, &edition, &standing).await?,
-        };
+        let run = gateway.run_for(caller, named, &edition, &standing).await?;
         grounds.run = Some(run.run.id);
         let (route, terms) = (routed?, self.standing_terms(&run, &standing)?);
 
-        let is_built_in = route.legs.iter().any(|leg| leg.member.is_none());
-        let reading = is_built_in.then(|| Reading::new(&setup.context_roots, &aim.arguments));
+        let reading =
+            (route.built_in() == Some(BuiltIn::Read)).then(|| Reading::new(&setup.context_roots, &aim.arguments));
         let (subject, paths) = (route.subject(list, &aim.name), paths_for(reading.as_ref()));
         if let Some(token) = &caller.token {
             token.check_grants(&subject, Some((&aim.arguments, &paths))).map_err(|it| beyond_token(it, list.kind()))?;
@@ -104,7 +103,10 @@ impl Access {
     }
 
     fn check_names(&self, call: &Call, aim: &Aim, run: Option<&Live>) -> Result<(), Stop> {
-        let subject: Subject = call.method.list().subject(&aim.name);
+        let built_in = BuiltIn::named(&aim.name)
+            .filter(|tool| call.method.list() == List::Tools && self.gateway.setup().built_in.contains(tool));
+        let subject: Subject =
+            call.method.list().subject(&aim.name).needing_grant(built_in.is_none_or(BuiltIn::needs_grant));
         if let Some(token) = &self.caller.token {
             if token.holder().is_some() && self.caller.proven_call != Some(aim.digest()) {
                 return Err(Stop::refused(

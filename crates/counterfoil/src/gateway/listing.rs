@@ -9,10 +9,12 @@ use counterfoil_core::rules::{Decision, Subject};
 use futures_util::future::join_all;
 
 use super::call::check_params;
-use super::catalog::{Catalog, Entry};
+use super::catalog::{Catalog, Entry, built_in};
 use super::{Access, delivery};
+use crate::context::BuiltIn;
 use crate::mcp::headers::Mirror;
 use crate::mcp::{Client, Level, List, Nobody, RpcError};
+use crate::runs::{Live, Unusable};
 use crate::target::{Instance, Origin, Patience, Subscription};
 
 impl Access {
@@ -22,7 +24,15 @@ impl Access {
             return Vec::new();
         }
         let catalog = self.freshen_all(list, Patience::Shared).await;
-        self.visible(&catalog, list).map(|(_, entry)| entry.definition.clone()).collect()
+        if list == List::Tools && catalog.setup.built_in.contains(&BuiltIn::Search) {
+            return self.search_tools(&catalog);
+        }
+        let undrifted = self.undrifted(list);
+        let is_bound = |(name, _): &(&String, &Entry)| undrifted.as_ref().is_none_or(|names| names.contains(*name));
+        self.visible(&catalog, list, self.home_run())
+            .filter(is_bound)
+            .map(|(_, entry)| entry.definition.clone())
+            .collect()
     }
 
     /// Changes whenever clients should be told that a list has.
@@ -43,7 +53,7 @@ impl Access {
     pub fn best_case_for_tool(&self, name: &str) -> Decision {
         let catalog = self.catalog();
         let entry = catalog.table(List::Tools).get(name);
-        entry.map_or(Decision::Deny, |entry| self.best_case(&catalog, &entry.subject(List::Tools, name)))
+        entry.map_or(Decision::Deny, |entry| self.best_case(&catalog, &entry.subject(List::Tools, name), None))
     }
 
     /// The arguments of this tool that a client must repeat in HTTP headers.
@@ -105,44 +115,66 @@ impl Access {
         catalog
     }
 
-    /// What the caller could never use is not shown.
     pub(super) fn visible<'a>(
         &self,
         catalog: &'a Catalog,
         list: List,
+        run: Option<Arc<Live>>,
     ) -> impl Iterator<Item = (&'a String, &'a Entry)> {
-        let may_write =
-            list != List::Tools || self.home_run().is_none_or(|it| it.run.ceiling.allowance.may_write != Some(false));
-        let is_visible = move |(name, entry): &(&String, &Entry)| {
-            (may_write || entry.legs.iter().any(|leg| leg.is_read_only))
-                && self.best_case(catalog, &entry.subject(list, name)) != Decision::Deny
-        };
-        catalog.table(list).iter().filter(is_visible)
+        catalog.table(list).iter().filter(move |item| self.is_visible(catalog, list, *item, run.as_deref()))
     }
 
-    fn best_case(&self, catalog: &Catalog, subject: &Subject) -> Decision {
+    /// What the caller could never use is not shown.
+    pub(super) fn is_visible(
+        &self,
+        catalog: &Catalog,
+        list: List,
+        (name, entry): (&String, &Entry),
+        run: Option<&Live>,
+    ) -> bool {
+        let (setup, mut subject) = (&catalog.setup, entry.subject(list, name));
+        match built_in(&entry.legs) {
+            Some(BuiltIn::Search | BuiltIn::Call) => return false,
+            // Where nothing is cut unasked, it would only be noise.
+            Some(BuiltIn::Expand)
+                if setup.max_tokens.is_empty() && !run.is_some_and(|it| it.run.has_token_budget()) =>
+            {
+                subject = subject.needing_grant(true);
+                if setup.context_roots.is_empty() {
+                    return false;
+                }
+            }
+            _ => {}
+        }
+        let may_write = list != List::Tools || run.is_none_or(|it| it.run.ceiling.allowance.may_write != Some(false));
+        (may_write || entry.legs.iter().any(|leg| leg.is_read_only))
+            && self.best_case(catalog, &subject, run) != Decision::Deny
+    }
+
+    fn best_case(&self, catalog: &Catalog, subject: &Subject, run: Option<&Live>) -> Decision {
         match &self.caller.token {
             Some(token) if !token.could_cover(subject) => Decision::Deny,
-            _ if self.home_run().is_some_and(|it| !it.run.ceiling.allowance.could_name(subject)) => Decision::Deny,
+            _ if run.is_some_and(|it| !it.run.ceiling.allowance.could_name(subject)) => Decision::Deny,
             _ => catalog.setup.rules.best_case(&self.caller.agents, subject),
         }
     }
 
     /// Completions and updates tell of a thing, so they are for callers that some rule allows it to.
+    /// They also send words to its server, which must be one that may see what the run has read.
     async fn allowed_route(&self, list: List, name: &str) -> Result<(String, Arc<Instance>), RpcError> {
         self.check().map_err(|denial| RpcError::new(RpcError::REFUSED, denial))?;
         let route = self.route(list, name).await?;
-        let decision = self.best_case(&route.catalog, &list.subject(name).also_known_as(&route.natural_name));
-        match route
-            .legs
-            .first()
-            .and_then(|leg| Some((leg, leg.member.as_ref()?)))
-            .filter(|_| decision == Decision::Allow)
-        {
-            Some((leg, member)) => Ok((leg.real_name.clone(), member.instance.clone())),
-            None => {
-                Err(RpcError::new(RpcError::REFUSED, format_args!("Counterfoil does not allow this {}", list.kind())))
-            }
-        }
+        let (gateway, subject) = (&self.gateway, list.subject(name).also_known_as(&route.natural_name));
+        let in_run = async {
+            let standing = gateway.store.standing()?;
+            let run = gateway.run_for(&self.caller, None, &gateway.edition(), &standing).await?;
+            Ok::<_, Unusable>((gateway.exposure(&run.run, &standing)?.class, run))
+        };
+        let (class, run) = in_run.await.map_err(|cause| RpcError::new(RpcError::REFUSED, cause))?;
+        let is_allowed = self.best_case(&route.catalog, &subject, Some(&run)) == Decision::Allow;
+        let leg = route.legs.first().filter(|leg| is_allowed && leg.manifest.may_see >= class);
+        let refusal =
+            || RpcError::new(RpcError::REFUSED, format_args!("Counterfoil does not allow this {}", list.kind()));
+        leg.and_then(|leg| Some((leg.real_name.clone(), leg.member.as_ref()?.instance.clone()))).ok_or_else(refusal)
     }
 }

@@ -23,6 +23,7 @@ impl Gateway {
 impl Access {
     /// Dropping the future cancels the call, which still gets its receipt.
     pub async fn call(&self, call: Call) -> Reply {
+        let call = self.unwrap(call);
         match call.evidence.token.is_some() || call.evidence.proof.is_some() {
             true => Box::pin(async { self.as_presented(&call).await.as_ref().unwrap_or(self).carry(call).await }).await,
             false => self.carry(call).await,
@@ -42,7 +43,8 @@ impl Access {
                 }
             };
             let recorded = record.intend(&aim, planned).await?;
-            self.dispatch(&call, &aim, recorded, &mut record).await
+            let output = self.dispatch(&call, &aim, &recorded, &mut record).await?;
+            self.fit(output, call.method, recorded.planned(), &mut record).await
         };
         let ending = ending.await;
         let reply = delivery::shape(ending, call.method, &self.dialect, &mut record);

@@ -2,6 +2,7 @@
 
 use counterfoil_core::content::{Blob, ContentId};
 use counterfoil_core::json::Json;
+use counterfoil_core::max_tokens::MaxTokens;
 use counterfoil_core::plan::{Admission, Candidate, Condition, Exclusion, Inputs, Plan, Planning, Stored, Task};
 use futures_util::future::join_all;
 
@@ -11,6 +12,7 @@ use super::judgement::Judged;
 use super::record::Record;
 use super::stop::Stop;
 use super::{Access, Call, Method};
+use crate::mcp::List;
 use crate::target::Failure;
 
 pub struct Planned {
@@ -20,6 +22,7 @@ pub struct Planned {
     pub blobs: Vec<Blob>,
     /// The names of the legs to try.
     pub order: Vec<String>,
+    pub max_tokens: Option<MaxTokens>,
     _made_only_here: (),
 }
 
@@ -45,6 +48,7 @@ impl Access {
                 plan: None,
                 blobs: Vec::new(),
                 order: vec![earlier.target.clone()],
+                max_tokens: earlier.max_tokens,
                 _made_only_here: (),
             }));
         }
@@ -68,7 +72,14 @@ impl Access {
         call.evidence.plan.iter().try_for_each(|handed| check_handed_back(handed, id, &plan, aim))?;
         judged.terms.lower_price(plan.targets().filter_map(|target| Some(target.cost?.amount)).max().unwrap_or(0));
         let order = plan.targets().map(|target| target.name.clone()).collect();
-        Ok(Some(Planned { judged, plan: Some((id, plan)), blobs, order, _made_only_here: () }))
+        Ok(Some(Planned {
+            judged,
+            max_tokens: plan.context_budget,
+            plan: Some((id, plan)),
+            blobs,
+            order,
+            _made_only_here: (),
+        }))
     }
 
     pub(super) fn weigh(&self, call: &Call, aim: &Aim, judged: &Judged, woken: &Woken) -> Planning {
@@ -90,6 +101,10 @@ impl Access {
             needs_approval: judged.asking.is_needed(),
             ceiling: run.binding.ceiling,
         };
+        let names =
+            [&aim.name].into_iter().chain(route.legs.iter().map(|leg| &leg.name)).filter(|_| list == List::Tools);
+        let of_tool = names.filter_map(|name| route.catalog.setup.max_tokens.of(name)).min();
+        let in_arguments = route.built_in().and_then(|_| aim.arguments.get("max_tokens")?.decode());
         Planning::new(Inputs {
             admission,
             tasks: run.run.tasks.iter().chain(&own_task).map(Task::bound).collect(),
@@ -97,7 +112,10 @@ impl Access {
             is_class_waived: judged.is_class_waived,
             candidates: route.legs.iter().zip(&judged.offers).map(candidate).collect(),
             max_retries: route.config(list).and_then(|route| route.retries),
-            max_tokens: run.run.ceiling.allowance.max_tokens,
+            max_tokens: [of_tool, run.run.ceiling.allowance.max_tokens, call.evidence.max_tokens, in_arguments]
+                .into_iter()
+                .flatten()
+                .min(),
         })
     }
 }
@@ -143,10 +161,15 @@ fn none_left(planning: &Planning, call: &Call, judged: &Judged, woken: &Woken) -
 fn check_handed_back(handed: &Json, id: ContentId, plan: &Plan, aim: &Aim) -> Result<(), Stop> {
     let is_same = match handed.as_object() {
         None => handed.decode() == Some(id),
+        Some(whole) if whole.get("call").and_then(Json::decode) != Some(aim.digest()) => {
+            return Err(Stop::refused(
+                "the plan that came with it is for another tool or other arguments",
+                "Plan it again.",
+            ));
+        }
         Some(whole) => {
             whole.get("plan_id").and_then(Json::decode) == Some(id)
                 && whole.get("plan").and_then(Json::decode::<Plan>).as_ref() == Some(plan)
-                && whole.get("call").and_then(Json::decode) == Some(aim.digest())
         }
     };
     let refusal = || {

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use counterfoil_core::content::ContentId;
 use counterfoil_core::digest::Digest;
 use counterfoil_core::json::{Json, Object};
+use counterfoil_core::max_tokens::TokenCount;
 use counterfoil_core::receipt::{
     Delegator, Grounds, Intent, NamedModel, Outcome, Payload, Receipt, Salt, names_a_place,
 };
@@ -14,7 +16,7 @@ use counterfoil_core::rules::Decision;
 use counterfoil_core::terms::{Terms, Unmet};
 use counterfoil_core::text::clip;
 use counterfoil_core::token::Token;
-use counterfoil_store::{Belongings, Durability, Error, Pending, Queued};
+use counterfoil_store::{Belongings, Durability, Error, Original, Pending, Queued};
 use jiff::Timestamp;
 use uuid::Uuid;
 
@@ -53,8 +55,8 @@ pub struct Record<'a> {
 pub struct Recorded(Planned);
 
 impl Recorded {
-    pub fn into_planned(self) -> Planned {
-        self.0
+    pub fn planned(&self) -> &Planned {
+        &self.0
     }
 }
 
@@ -81,7 +83,7 @@ impl<'a> Record<'a> {
             reason: "given up before it was judged".into(),
             grounds: grounds(gateway, caller, call, aim),
         };
-        let receipt = Receipt { intent, outcome: Outcome::NotRun, result: None, duration_us: None };
+        let receipt = Receipt::unanswered(intent, Outcome::NotRun);
         let payload = Payload { salt, arguments: kept, evidence: None };
         let mut record = Self {
             gateway,
@@ -137,6 +139,16 @@ impl<'a> Record<'a> {
         &grounds.approved_by
     }
 
+    /// A plain digest could give away a short file, so it goes where it can be erased.
+    pub fn note_read(&mut self, file: ContentId) {
+        let evidence = self.payload.evidence.as_ref().and_then(Json::as_object).unwrap_or_default();
+        self.keep_evidence(evidence.with("read", Json::of(&file)));
+    }
+
+    pub fn note_fitted(&mut self, tokens: Option<TokenCount>, original: Option<Original>) {
+        (self.receipt.tokens, self.with.original) = (tokens, original.map(Arc::new));
+    }
+
     fn keep_evidence(&mut self, evidence: Object) {
         self.payload.evidence = (!evidence.is_empty()).then(|| self.gateway.host.masks.json(evidence.into()));
         self.receipt.intent.grounds.evidence = self.payload.evidence_digest();
@@ -182,8 +194,11 @@ impl<'a> Record<'a> {
         let is_harmless =
             is_read_only && aim.task.is_none() && !judged.terms.spends() && self.caller.proven_call.is_none();
         let durability = if is_harmless { Durability::Written } else { Durability::Flushed };
-        self.with =
-            Belongings { terms: Some(judged.terms.clone().into()), blobs: std::mem::take(&mut planned.blobs).into() };
+        self.with = Belongings {
+            terms: Some(judged.terms.clone().into()),
+            blobs: std::mem::take(&mut planned.blobs).into(),
+            original: None,
+        };
         loop {
             let stored = self.gateway.store.begin_call(
                 &self.receipt.intent,
@@ -263,6 +278,7 @@ impl<'a> Record<'a> {
             }
         };
         (self.receipt.outcome, self.receipt.result) = (reply.outcome, Some(self.payload.salt.digest_result(delivered)));
+        self.receipt.bytes = Some(delivered.text().len() as u64);
         if self.is_store_failing {
             return reply;
         }
@@ -284,7 +300,7 @@ impl<'a> Record<'a> {
         if let Some((_, counted)) = self.shared.take() {
             return counted;
         }
-        let with = Belongings { terms: self.given_back(), blobs: self.with.blobs.clone() };
+        let with = Belongings { terms: self.given_back(), ..self.with.clone() };
         self.gateway.store.finish_call(&self.receipt, self.payload.clone(), with)
     }
 

@@ -55,7 +55,7 @@ impl Refusals {
             if let Some((_, intent, payload)) =
                 tally.shared.take_if(|(since, ..)| all || is_over || since.elapsed() > SHARED_FOR)
             {
-                let receipt = Receipt { intent, outcome: Outcome::NotRun, result: None, duration_us: None };
+                let receipt = Receipt::unanswered(intent, Outcome::NotRun);
                 drop(store.finish_call(&receipt, payload, Default::default()));
             }
             !is_over

@@ -10,9 +10,10 @@ use counterfoil_core::text::{clip, nearest};
 use futures_util::future::{join, join_all};
 use parking_lot::Mutex;
 
-use super::catalog::{Catalog, Entry, Leg, Member};
+use super::catalog::{Catalog, Entry, Leg, Member, built_in};
 use super::{Access, delivery};
 use crate::config::RouteConfig;
+use crate::context::BuiltIn;
 use crate::mcp::headers::Mirror;
 use crate::mcp::{List, RpcError};
 use crate::target::{Failure, Item, Patience, Report};
@@ -70,7 +71,16 @@ impl Route {
 
     /// What rules and tokens see of it, when it is called by this name.
     pub fn subject<'a>(&'a self, list: List, name: &'a str) -> Subject<'a> {
-        list.subject(name).also_known_as(&self.natural_name).with_schema(self.input_schema())
+        let subject = list.subject(name).also_known_as(&self.natural_name).with_schema(self.input_schema());
+        subject.needing_grant(self.built_in().is_none_or(BuiltIn::needs_grant))
+    }
+
+    pub fn built_in(&self) -> Option<BuiltIn> {
+        built_in(&self.legs)
+    }
+
+    pub fn output_schema(&self) -> Option<&Json> {
+        self.item.as_ref()?.definition.get("outputSchema")
     }
 
     pub fn input_schema(&self) -> Option<&Json> {
@@ -119,7 +129,7 @@ impl Access {
         }
         let catalog = self.catalog();
         catalog.owners(name).try_for_each(|member| why_not_listed(&catalog, member, list, name))?;
-        let guess = nearest(name, self.visible(&catalog, list).map(|(name, _)| &**name));
+        let guess = nearest(name, self.visible(&catalog, list, self.home_run()).map(|(name, _)| &**name));
         let hint = guess.map(|guess| format!(". Did you mean {guess}?")).unwrap_or_default();
         Err(NoRoute::Unknown(RpcError::invalid_params(format_args!(
             "Unknown {}: {}{hint}",

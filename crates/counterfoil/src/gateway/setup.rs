@@ -14,11 +14,12 @@ use parking_lot::Mutex;
 
 use super::authorization::Service;
 use super::edition::{Edition, id_of};
-use crate::config::{Approvals, Config, Naming, Prices, RouteConfig, ServerConfig, Transport};
+use crate::config::{Approvals, Config, Naming, Prices, RouteConfig, ServerConfig, ToolBudgets, Transport};
+use crate::context::{self, BuiltIn};
 use crate::lock::Lock;
 use crate::secrets::{Setting, Source};
 use crate::state::State;
-use crate::target::{Host, Item, Server, context};
+use crate::target::{Host, Server};
 
 pub struct Setup {
     /// Grows with each reload.
@@ -26,11 +27,12 @@ pub struct Setup {
     /// Of all in the config that shapes the catalog.
     pub layout: ContentId,
     pub routes: IndexMap<String, RouteConfig>,
-    pub built_in: Vec<Arc<Item>>,
-    pub built_in_manifest: Manifest,
+    pub built_in: Vec<BuiltIn>,
+    pub max_tokens: ToolBudgets,
     pub rules: Rules,
     pub mounts: Vec<Arc<Mount>>,
     pub context_roots: Vec<PathBuf>,
+    pub context_source: Class,
     pub approvers: Approvers,
     pub approvals: Approvals,
     pub authorization: Option<Service>,
@@ -61,20 +63,15 @@ impl Setup {
         let shape = |it: &ServerConfig| {
             Json::of(&(&it.upstream.name, it.upstream.pin, it.naming.prefix(), &it.read_only, &it.manifest))
         };
-        let built_in = (!config.context_roots.is_empty()).then(|| context::tool(&config.context_roots));
+        let (reads, searches) = (!config.context_roots.is_empty(), config.tool_search);
+        let built_in =
+            [(BuiltIn::Read, reads), (BuiltIn::Expand, true), (BuiltIn::Search, searches), (BuiltIn::Call, searches)];
         let servers: Vec<_> = config.servers.iter().map(shape).collect();
-        let layout = id_of("layout", &(servers, &config.routes, built_in.is_some(), config.context_source));
+        let layout = id_of("layout", &(servers, &config.routes, reads, config.context_source));
         host.lock.publish(layout);
         Self {
             serial: previous.map_or(0, |setup| setup.serial + 1),
-            built_in: built_in.into_iter().collect(),
-            // It sends nothing anywhere.
-            built_in_manifest: Manifest {
-                is_local: true,
-                may_see: Class::Restricted,
-                source: config.context_source,
-                ..Manifest::default()
-            },
+            built_in: built_in.into_iter().filter_map(|(tool, is_on)| is_on.then_some(tool)).collect(),
             edition: Mutex::default(),
             layout,
             folder: config.folder().into(),
@@ -85,6 +82,8 @@ impl Setup {
             routes: config.routes,
             mounts: config.servers.into_iter().map(mount).collect(),
             context_roots: config.context_roots,
+            context_source: config.context_source,
+            max_tokens: config.max_tokens,
             warned: Mutex::default(),
         }
     }
@@ -94,6 +93,12 @@ impl Setup {
         let (content, mut known) = (lock.content(), self.edition.lock());
         known.take_if(|edition| !Arc::ptr_eq(&edition.lock, &content));
         known.get_or_insert_with(|| Edition::new(self, content).into()).clone()
+    }
+
+    /// None sends anything anywhere.
+    pub fn manifest_of(&self, tool: BuiltIn) -> Manifest {
+        let source = if tool == BuiltIn::Read { self.context_source } else { Class::Public };
+        Manifest { is_local: true, may_see: Class::Restricted, source, ..Manifest::default() }
     }
 
     pub fn prefixes(&self) -> Vec<&str> {

@@ -59,7 +59,8 @@ impl Wait {
             }
             Waits::UntilDeadline => (true, settings.deadline),
         };
-        let left = Timestamp::now().duration_until(proposal.deadline).unsigned_abs().saturating_sub(POLL);
+        let deadline = judged.run.run.expires.map_or(proposal.deadline, |end| end.min(proposal.deadline));
+        let left = Timestamp::now().duration_until(deadline).unsigned_abs().saturating_sub(POLL);
         let until = *self.until.get_or_insert(Instant::now() + lasts.duration().min(left));
         let asking = async {
             let is_answered = elicits && {

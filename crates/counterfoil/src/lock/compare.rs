@@ -33,6 +33,10 @@ pub fn mentions_time_zone(definition: &Json) -> bool {
     between_zones(definition.text()).len() > 1
 }
 
+pub fn without_time_zones(definition: &Json) -> String {
+    between_zones(definition.text()).join("\0")
+}
+
 /// The text before, between and after the names of time zones.
 fn between_zones(text: &str) -> Vec<&str> {
     #[expect(clippy::expect_used, reason = "a constant pattern, which the tests compile")]

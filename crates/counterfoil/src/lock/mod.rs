@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 pub use change::Change;
-pub use compare::{is_same, mentions_time_zone};
+pub use compare::{is_same, mentions_time_zone, without_time_zones};
 pub use pin::{ClientKind, Offer, Pin, Text};
 pub use sightings::{Held, Sightings};
 

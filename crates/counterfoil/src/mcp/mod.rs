@@ -32,6 +32,8 @@ pub mod meta {
     pub const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
     pub const PROGRESS: &str = "progressToken";
     pub const RECEIPT: &str = "counterfoil/receipt";
+    /// In a result that was cut, the arguments with which `context__expand` returns the rest.
+    pub const REST: &str = "counterfoil/rest";
     pub const PENDING: &str = "counterfoil/pending";
 }
 
@@ -42,12 +44,20 @@ pub fn implementation() -> Json {
 
 /// A tool's result that is just this text.
 pub fn text_result(text: &str) -> Object {
-    Object::default().with("content", Json::array([&Object::default().with("type", "text").with("text", text).into()]))
+    Object::default().with("content", Json::array([&text_part(text)]))
+}
+
+pub fn text_part(text: &str) -> Json {
+    Object::default().with("type", "text").with("text", text).into()
 }
 
 /// A result that tells the model why its call did not work.
 pub fn error_result(text: &str) -> Object {
     text_result(text).with("isError", Json::TRUE)
+}
+
+pub fn is_error(result: &Object) -> bool {
+    result.get("isError") == Some(&Json::TRUE)
 }
 
 /// Says how the stateless era may cache a result: never for others, as rules differ by caller.

@@ -7,7 +7,6 @@ mod audience;
 mod bridge;
 mod capacity;
 mod connection;
-pub mod context;
 mod definition;
 mod handshake;
 mod inbound;

@@ -8,6 +8,7 @@ use counterfoil_core::rules::{Decision, Globs};
 use counterfoil_store::Row;
 use jiff::Timestamp;
 
+use super::totals::Totals;
 use super::{Context, Log, moment, render};
 use crate::cli::word;
 
@@ -22,6 +23,9 @@ pub struct Options {
     /// Keep showing calls as they finish
     #[arg(long, short)]
     follow: bool,
+    /// Total the tokens of all the calls that match, for each tool and run
+    #[arg(long, conflicts_with_all = ["limit", "follow"])]
+    tokens: bool,
     /// Only these tools or prompts
     #[arg(long, value_name = "GLOB", value_parser = |glob: &str| Globs::new(vec![glob.into()]))]
     tool: Option<Globs>,
@@ -54,6 +58,17 @@ pub fn show(context: &Context, log: &Log, options: &Options) -> Result<()> {
     // A damaged entry is shown whatever the filters, as nothing can be said of it.
     let is_wanted = |row: &Row| row.entry().map_or(true, |entry| options.admits(context, row, &entry));
     let (mut start, mut end) = (0, reader.size()?);
+    if options.tokens {
+        let mut totals = Totals::default();
+        for row in reader.scan(0..end) {
+            let row = row?;
+            if let Some(Entry::Receipt(receipt)) = row.entry().ok().filter(|entry| options.admits(context, &row, entry))
+            {
+                totals.add(&receipt);
+            }
+        }
+        return Ok(totals.show(context.json)?);
+    }
     if let Some(skipped) = options.limit.checked_sub(1) {
         let mut newest_first = reader.scan(0..end).rev().filter(|row| row.as_ref().map_or(true, is_wanted));
         start = newest_first.nth(skipped).transpose()?.map_or(0, |row| row.index);

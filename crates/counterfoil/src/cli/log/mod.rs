@@ -3,6 +3,7 @@
 mod export;
 mod history;
 mod render;
+mod totals;
 mod verify;
 
 use std::path::PathBuf;
@@ -47,7 +48,7 @@ enum Command {
     },
     /// Write the log as C2SP tiles, without any arguments
     Export { dir: PathBuf },
-    /// Remove readable arguments for good. The receipts stay, and still verify
+    /// Remove readable arguments, and the whole of results that were cut, for good. The receipts stay, and still verify
     #[command(group = clap::ArgGroup::new("which").required(true))]
     Erase {
         /// Of this receipt

@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::Result;
+use counterfoil::context::tokenizer;
 use counterfoil_core::event::{Action, Erased};
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::log::{Archive, Flaw};
@@ -113,14 +114,16 @@ fn deed(action: &Action) -> String {
 fn ending(receipt: &Receipt) -> String {
     let took =
         receipt.duration_us.map(|micros| format!(" ({:.1?})", Duration::from_micros(micros))).unwrap_or_default();
+    let cut = receipt.tokens.filter(|tokens| tokens.left_out_estimate > 0);
+    let cut = cut.map(|tokens| format!(", cut to {} {} tokens", tokens.delivered, tokenizer::NAME)).unwrap_or_default();
     match (receipt.intent.decision, receipt.outcome) {
         (Decision::Deny, _) => format!("refused: {}", receipt.intent.reason),
         (Decision::Ask, _) => format!("not run, needs approval: {}", receipt.intent.reason),
         (Decision::Allow, Outcome::NotRun) => "allowed, but not run".into(),
         (Decision::Allow, Outcome::Unknown) => format!("unknown: it may have run{took}"),
         (Decision::Allow, outcome) => match &receipt.intent.grounds.approved_by[..] {
-            [] => format!("{outcome}{took}"),
-            approvers => format!("{outcome}{took}, approved by {}", approvers.join(", ")),
+            [] => format!("{outcome}{took}{cut}"),
+            approvers => format!("{outcome}{took}{cut}, approved by {}", approvers.join(", ")),
         },
     }
 }

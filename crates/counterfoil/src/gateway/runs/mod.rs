@@ -3,7 +3,7 @@
 mod implicit;
 mod start;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use counterfoil_core::run::{Exposure, Run};
@@ -16,6 +16,7 @@ pub use start::RunWish;
 
 use super::edition::Edition;
 use super::{Access, Caller, Gateway};
+use crate::mcp::List;
 use crate::runs::{Live, Unusable};
 use crate::state::actor;
 
@@ -88,10 +89,30 @@ impl Gateway {
     /// A run that this caller may see. It may have ended.
     pub fn run(&self, caller: &Caller, id: Uuid) -> Result<Arc<Live>, Unusable> {
         let live = self.load_run(id)?;
-        if let Some(tie) = caller.ties().find(|tie| !live.descends_from(*tie)) {
+        if let Some(tie) = caller.ties().find(|tie| !self.inherits_from(&live, *tie)) {
             return Err(Unusable::Tied(tie));
         }
         if may_enter(caller, &live) { Ok(live) } else { Err(Unusable::Unknown(id)) }
+    }
+
+    /// Of the runs that a caller is tied to, the one that is within all the others.
+    pub fn innermost_tie(&self, caller: &Caller) -> Option<Uuid> {
+        let has_several = caller.ties().nth(1).is_some();
+        caller.ties().find(|tie| has_several && self.run(caller, *tie).is_ok()).or(caller.ties().last())
+    }
+
+    /// The run that it names, else the one that it is tied to, else its implicit one.
+    pub(super) async fn run_for(
+        &self,
+        caller: &Caller,
+        named: Option<Uuid>,
+        edition: &Arc<Edition>,
+        standing: &Standing,
+    ) -> Result<Arc<Live>, Unusable> {
+        match named.or_else(|| self.innermost_tie(caller)) {
+            Some(id) => self.resume_on(caller, id, edition),
+            None => self.implicit_run(caller, edition, standing).await,
+        }
     }
 
     /// A run that can be called in, on this catalog.
@@ -99,16 +120,27 @@ impl Gateway {
         self.resume_on(caller, id, &self.edition())
     }
 
-    pub(super) fn resume_on(&self, caller: &Caller, id: Uuid, edition: &Arc<Edition>) -> Result<Arc<Live>, Unusable> {
+    fn resume_on(&self, caller: &Caller, id: Uuid, edition: &Arc<Edition>) -> Result<Arc<Live>, Unusable> {
         let live = self.run(caller, id)?;
         live.check_open(&*self.store.standing()?, Timestamp::now())?;
         self.check_drift(&live, edition).map(|()| live)
     }
 
+    /// Whether a run is that one, or comes from it by any chain of children and successors.
+    pub(super) fn inherits_from(&self, live: &Live, source: Uuid) -> bool {
+        let Ok(line) = self.load_run(source).map(|source| source.run.line) else { return false };
+        let mut earlier = live
+            .lineage()
+            .filter(|run| run.line == line)
+            .flat_map(|run| std::iter::successors(Some(run.id), |id| self.load_run(*id).ok()?.run.after));
+        earlier.any(|id| id == source)
+    }
+
     /// The newest first.
     pub fn runs_of(&self, caller: &Caller) -> Result<Vec<Arc<Live>>, Unusable> {
-        let ids = self.store.runs(Some(caller.first_agent()), 200)?.into_iter();
-        Ok(ids.filter_map(|id| self.run(caller, id).ok()).collect())
+        let mut ids = self.store.runs(Some(caller.first_agent()), 200)?;
+        ids.extend(self.innermost_tie(caller).filter(|tie| !ids.contains(tie)));
+        Ok(ids.into_iter().filter_map(|id| self.run(caller, id).ok()).collect())
     }
 
     pub fn describe_run(&self, live: &Live) -> Result<counterfoil_core::json::Object, Unusable> {
@@ -130,7 +162,16 @@ impl Gateway {
 impl Access {
     /// The run that all of this caller's calls are in, if it is tied to one.
     pub(super) fn home_run(&self) -> Option<Arc<Live>> {
-        self.gateway.load_run(self.caller.ties().last()?).ok()
+        self.gateway.load_run(self.gateway.innermost_tie(&self.caller)?).ok()
+    }
+
+    /// If its run has drifted, the names of what is still as it was. Those stay listed, so that a call can say why it is refused.
+    pub(super) fn undrifted(&self, list: List) -> Option<HashSet<String>> {
+        let (live, edition) = (self.home_run().filter(|_| list.is_pinned())?, self.gateway.edition());
+        self.gateway.check_drift(&live, &edition).err()?;
+        let views = [live.view(&self.gateway.store).unwrap_or_default(), edition.view(&live.run.ceiling.allowance)];
+        let [then, now] = views.map(|view| if list == List::Tools { view.catalog.tools } else { view.catalog.prompts });
+        Some(then.into_iter().filter(|(name, id)| now.get(name) == Some(id)).map(|(name, _)| name).collect())
     }
 }
 

@@ -73,7 +73,7 @@ impl Draft {
                 .time
                 .map(|time| time.after(started))
                 .into_iter()
-                .chain(above.and_then(|run| run.expires))
+                .chain([above, before].into_iter().flatten().filter_map(|run| run.expires))
                 .min(),
             tasks: before.or(above).map(|run| run.tasks.clone()).unwrap_or_default(),
             binding: jws::sign(&binding, &standing.key),
@@ -90,16 +90,24 @@ impl Gateway {
         }
         let after = wish.after.map(|id| self.load_run(id)).transpose()?;
         let parent = match &after {
-            Some(after) => after.parent.clone(),
-            None => wish.parent.or(caller.ties().last()).map(|id| self.resume(caller, id)).transpose()?,
+            Some(after) => {
+                after.parent.as_ref().map(|it| self.load_run(self.store.last_in_line(it.run.line)?)).transpose()?
+            }
+            None => wish.parent.or_else(|| self.innermost_tie(caller)).map(|id| self.resume(caller, id)).transpose()?,
         };
         if parent.as_ref().is_some_and(|parent| parent.lineage().count() >= MAX_DEPTH) {
             return Err(Unusable::TooDeep);
         }
-        let allowance = match after.as_ref().or(parent.as_ref()) {
-            Some(bound) => bound.run.ceiling.allowance.narrowed_to(wish.ceiling)?,
-            None => wish.ceiling,
-        };
+        let (mut allowance, now) = (wish.ceiling, Timestamp::now());
+        let end = allowance.time.map(|time| time.after(now));
+        for Live { run, .. } in [&after, &parent].into_iter().flatten().map(Arc::as_ref) {
+            allowance = run.ceiling.allowance.narrowed_to(allowance)?;
+            match run.expires {
+                Some(expires) if expires <= now => return Err(Unusable::Expired(run.id)),
+                Some(expires) if end > Some(expires) => return Err(RunError::Widened("time").into()),
+                _ => {}
+            }
+        }
         self.pin_all_within(&allowance).await;
         let parent = match parent {
             None if caller.token.is_some() => {
@@ -128,11 +136,12 @@ impl Gateway {
         if let Some(drift) = binding.drift(edition.generation, &now, || Some(view)) {
             return Err(Unusable::Drifted { run: id, drift: drift.into() });
         }
-        let spent = run
-            .charge(run.started)
-            .zip(calls_left)
-            .map(|(it, left)| Charge { amount: it.limit.saturating_sub(left), ..it });
-        let past = Some((Terms { charges: spent.into_iter().collect(), ..Terms::default() }, exposure));
+        let mut spent = Terms::default();
+        if let Some((charge, left)) = run.charge(run.started).zip(calls_left) {
+            let here = self.store.balance(&charge, run.started)?.spent;
+            spent.charges.push(Charge { amount: charge.limit.saturating_sub(left).saturating_sub(here), ..charge });
+        }
+        let past = Some((spent, exposure));
         // Tokens and processes are of the gateway that it left.
         let run =
             Run { binding: jws::sign(&binding, &standing.key), is_implicit: false, token: None, process: None, ..run };
