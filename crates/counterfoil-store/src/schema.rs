@@ -112,6 +112,8 @@ pub fn connect(folder: &Path) -> Result<Connection> {
 
 pub fn migrate(connection: &Connection) -> Result<()> {
     // SQLite syncs around its own checkpoints. Commits are synced by us, when one needs it.
+    // A receipt takes a little over a third of a 4 KiB page, which would leave the rest of that third empty.
+    connection.execute_batch("PRAGMA page_size = 8192")?;
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")?;
     for (next, script) in (1..).zip(MIGRATIONS).skip(format(connection)? as usize) {
         connection.execute_batch(&format!("BEGIN IMMEDIATE; {script} PRAGMA user_version = {next}; COMMIT"))?;

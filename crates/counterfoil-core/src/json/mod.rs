@@ -247,6 +247,11 @@ mod tests {
         }
 
         #[test]
+        fn a_long_string_ends_where_it_does(texts in prop::collection::vec(r#"(["\\]|[a"]{1,40}){0,30}"#, 1..4)) {
+            prop_assert_eq!(take_apart(&Json::of(&texts)), Value::from(texts));
+        }
+
+        #[test]
         fn an_abridged_value_is_json_and_fits(value in values(), limit in 0..200usize) {
             let kept = Json::of(&value).abridged(limit, |key| key.len() > 2);
             prop_assert!(kept.decode::<Value>().is_some());

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+const BLOCK: usize = 32;
+
 /// The tokens of the text: brackets, commas, colons, and whole strings, numbers and literals.
 pub fn tokens(text: &str) -> impl Iterator<Item = (u8, Range<usize>)> {
     let (bytes, mut at) = (text.as_bytes(), 0);
@@ -20,8 +22,26 @@ pub fn tokens(text: &str) -> impl Iterator<Item = (u8, Range<usize>)> {
 }
 
 fn string_length(bytes: &[u8]) -> usize {
-    let escaped = |quote| bytes.iter().take(quote).rev().take_while(|byte| **byte == b'\\').count() % 2 == 1;
-    memchr::memchr_iter(b'"', bytes).skip(1).find(|quote| !escaped(*quote)).map_or(bytes.len(), |end| end + 1)
+    let mut at = 1;
+    while let Some(quote) = bytes.get(at..).and_then(|rest| memchr::memchr(b'"', rest)).map(|found| at + found) {
+        if bytes.iter().take(quote).rev().take_while(|byte| **byte == b'\\').count() % 2 == 0 {
+            return quote + 1;
+        }
+        // A string with one escaped quote is often JSON itself, with a quote every few bytes.
+        at = quote + 1;
+        while bytes.get(at - 2..).and_then(<[u8]>::first_chunk).is_some_and(has_only_escaped_quotes) {
+            at += BLOCK;
+        }
+    }
+    bytes.len()
+}
+
+/// Of a block and the two bytes before it. It has no branches, so that it compiles to vector instructions.
+fn has_only_escaped_quotes(bytes: &[u8; 2 + BLOCK]) -> bool {
+    let ([_, previous @ ..], [_, _, block @ ..]) = (bytes, bytes);
+    let may_end =
+        |((before, previous), byte): ((&u8, &u8), &u8)| (*byte == b'"') & ((*previous != b'\\') | (*before == b'\\'));
+    !bytes.iter().zip(previous).zip(block).map(may_end).fold(false, |any, one| any | one)
 }
 
 /// The elements of an array, or the keys and values of an object by turns.

@@ -4,6 +4,8 @@ mod choice;
 mod target;
 mod task;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -100,7 +102,7 @@ pub struct Target {
 pub struct Stored {
     pub id: ContentId,
     pub plan: Plan,
-    pub blobs: Vec<Blob>,
+    pub blobs: Arc<[Blob]>,
 }
 
 impl Planning {

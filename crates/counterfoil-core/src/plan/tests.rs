@@ -88,7 +88,7 @@ fn any_change_to_a_plan_or_its_evidence_fails() {
     let Stored { id, blobs, .. } = example().plan().unwrap();
     assert_eq!(verify(id, &blobs), Ok(()));
     for place in 0..2 {
-        let mut damaged = blobs.clone();
+        let mut damaged = blobs.to_vec();
         for changed in mutations(&serde_json::from_slice(&blobs[place].bytes).unwrap()) {
             damaged[place].bytes = changed.to_string().into();
             assert!(verify(id, &damaged).is_err(), "{changed}");

@@ -7,7 +7,7 @@ use counterfoil_core::max_tokens::MaxTokens;
 use super::notice::{Handle, Notice, rest_after};
 use super::parts::{self, Part};
 use super::shrink::shrink;
-use super::tokenizer::{self, LONGEST_TOKEN, Measure};
+use super::tokenizer::{self, LONGEST_TOKEN, Tokenized};
 use super::{Output, boundary};
 use crate::mcp;
 
@@ -27,8 +27,10 @@ struct Kept {
 /// `schema` is the tool's output schema, if it declares one.
 pub fn fit(mut result: Object, schema: Option<&Json>, budget: MaxTokens) -> Output {
     let (parts, structured) = (parts::of(&result), result.get(STRUCTURED).cloned());
-    let of_text = tokens_within(parts.iter().filter_map(|part| part.start(budget.get() * LONGEST_TOKEN)), budget.get());
-    let of_structured = tokens_within(structured.iter().map(Json::text), budget.get());
+    let (texts, of_text) = tokenize(&parts, budget.get());
+    let of_structured = structured.as_ref().map(Json::text).unwrap_or_default();
+    let of_structured = Some(of_structured).filter(|text| text.len() <= budget.get() * LONGEST_TOKEN);
+    let of_structured = of_structured.and_then(|text| Tokenized::of(text, budget.get()).within(budget.get()));
     if let Some(tokens) = of_text.zip(of_structured).map(|(one, other)| one + other).filter(|it| *it <= budget.get()) {
         return Output { result, tokens: Some(tokenizer::counted(tokens, 0)), original: None };
     }
@@ -78,7 +80,7 @@ pub fn fit(mut result: Object, schema: Option<&Json>, budget: MaxTokens) -> Outp
 
     let mut left = room(&notice).saturating_sub(taken);
     loop {
-        let Kept { content, tokens, before_cut } = keep(&parts, left);
+        let Kept { content, tokens, before_cut } = keep(&parts, &texts, left);
         notice.rest = before_cut.map_or(ASK_FOR_STRUCTURED.into(), |before| rest_after(&before, None, None));
         notice.left_out = tokenizer::rounded(in_all.saturating_sub(tokens + taken));
         let delivered = tokens + taken + tokenizer::count(&notice.to_string());
@@ -90,47 +92,49 @@ pub fn fit(mut result: Object, schema: Option<&Json>, budget: MaxTokens) -> Outp
     }
 }
 
-fn tokens_within(texts: impl IntoIterator<Item = impl AsRef<str>>, budget: usize) -> Option<usize> {
-    texts.into_iter().try_fold(0, |sum, text| match tokenizer::measure(text.as_ref(), budget - sum) {
-        Measure::Within { tokens } => Some(sum + tokens),
-        Measure::Over { .. } => None,
-    })
+/// The parts' texts as far as the budget goes, and their tokens if it covers them all.
+fn tokenize(parts: &[Part], budget: usize) -> (Vec<Tokenized<'_>>, Option<usize>) {
+    let (mut texts, mut used) = (Vec::new(), 0);
+    for part in parts {
+        let Some(text) = part.tokenized(budget - used) else { continue };
+        let tokens = text.within(budget - used);
+        texts.push(text);
+        let Some(tokens) = tokens else { return (texts, None) };
+        used += tokens;
+    }
+    (texts, Some(used))
 }
 
 fn estimate<'a>(texts: impl Iterator<Item = &'a str> + Clone) -> usize {
     tokenizer::estimate(texts.clone().max_by_key(|text| text.len()).unwrap_or_default(), texts.map(str::len).sum())
 }
 
-fn keep(parts: &[Part], room: usize) -> Kept {
-    let (mut content, mut used, mut before, mut parts) = (Vec::new(), 0, String::new(), parts.iter());
-    while let Some(part) = parts.next() {
-        let Some(text) = part.start(room * LONGEST_TOKEN) else {
+fn keep(parts: &[Part], texts: &[Tokenized], room: usize) -> Kept {
+    let (mut content, mut used, mut before, mut is_cut, mut texts) =
+        (Vec::new(), 0, String::new(), false, texts.iter());
+    for part in parts {
+        if part.encoded().is_none() {
             content.push(part.whole.clone());
             continue;
-        };
-        match tokenizer::measure(&text, room - used) {
-            Measure::Within { tokens } => {
-                content.push(part.whole.clone());
-                before.extend([&*text, "\n"]);
-                used += tokens;
-                continue;
-            }
-            // Whole parts have filled most of the room, so one that is cut would add little.
-            Measure::Over { .. } if used > room / 2 => {}
-            Measure::Over { at } => {
-                let start = tokenizer::start_of(&text, at);
-                let by_line = || (boundary::of_line(start).unwrap_or(at), String::new());
-                let (end, closers) = boundary::of_element(start).unwrap_or_else(by_line);
-                let kept = [tokenizer::start_of(start, end), &closers].concat();
-                if let Some(part) = part.with_text(&kept).filter(|_| end > 0) {
-                    content.push(part);
-                    before += tokenizer::start_of(start, end);
-                    used += tokenizer::count(&kept);
-                }
-            }
         }
-        content.extend(parts.filter(|part| part.encoded().is_none()).map(|media| media.whole.clone()));
-        return Kept { content, tokens: used, before_cut: Some(before) };
+        let Some(text) = texts.next().filter(|_| !is_cut) else { continue };
+        if let Some(tokens) = text.within(room - used) {
+            content.push(part.whole.clone());
+            before.extend([&*text.text, "\n"]);
+            used += tokens;
+            continue;
+        }
+        is_cut = true;
+        let start = text.start(room - used);
+        let by_line = || (boundary::of_line(start).unwrap_or(start.len()), String::new());
+        let (end, closers) = boundary::of_element(start).unwrap_or_else(by_line);
+        let kept = [tokenizer::start_of(start, end), &closers].concat();
+        // If whole parts have filled most of the room, one that is cut would add little.
+        if let Some(part) = part.with_text(&kept).filter(|_| end > 0 && used <= room / 2) {
+            content.push(part);
+            before += tokenizer::start_of(start, end);
+            used += tokenizer::count(&kept);
+        }
     }
-    Kept { content, tokens: used, before_cut: None }
+    Kept { content, tokens: used, before_cut: is_cut.then_some(before) }
 }

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use counterfoil_core::json::{Json, Object};
 
+use super::tokenizer::Tokenized;
+
 pub struct Part {
     pub whole: Json,
     body: Body,
@@ -41,12 +43,16 @@ impl Part {
     }
 
     /// All of its text, or more than `least` bytes of it.
-    pub fn start(&self, least: usize) -> Option<Cow<'_, str>> {
+    fn start(&self, least: usize) -> Option<Cow<'_, str>> {
         match &self.body {
             Body::Text(string) => Some(string.str_start(least)),
             Body::Other => Some(self.whole.text().into()),
             Body::Media => None,
         }
+    }
+
+    pub fn tokenized(&self, budget: usize) -> Option<Tokenized<'_>> {
+        self.encoded().map(|_| Tokenized::new(|least| self.start(least).unwrap_or_default(), budget))
     }
 
     /// Its text as it is written in JSON.

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::fit::SLACK;
 use super::notice::{Handle, Notice, rest_after};
-use super::tokenizer::{self, Measure};
+use super::tokenizer::{self, Tokenized};
 use super::{Output, boundary};
 use crate::mcp;
 
@@ -105,15 +105,15 @@ impl<'a> Passage<'a> {
     pub fn show(&self, budget: Option<MaxTokens>, handle: impl FnOnce() -> Handle) -> Output {
         let whole = || Output::from(mcp::text_result(&self.body));
         let Some(budget) = budget else { return whole() };
-        if let Measure::Within { tokens } = tokenizer::measure(&self.body, budget.get()) {
+        let body = Tokenized::of(&self.body, budget.get());
+        if let Some(tokens) = body.within(budget.get()) {
             return Output { tokens: Some(tokenizer::counted(tokens, 0)), ..whole() };
         }
         let mut notice =
             Notice { handle: handle(), budget, left_out: self.body.len(), rest: self.rest_after(0), remark: "" };
         let mut room = budget.get().saturating_sub(tokenizer::count(&notice.to_string()) + 2 * SLACK);
         loop {
-            let Measure::Over { at } = tokenizer::measure(&self.body, room) else { return whole() };
-            let start = tokenizer::start_of(&self.body, at);
+            let start = body.start(room);
             let end = boundary::of_line(start).or_else(|| Some(boundary::of_element(start)?.0)).unwrap_or(start.len());
             let (kept, rest) = self.body.split_at(end);
             notice.left_out = tokenizer::rounded(tokenizer::estimate(rest, rest.len()));

@@ -14,7 +14,7 @@ const SHORTEST_CUT_STRING: usize = 80;
 const MAX_DEPTH: usize = 32;
 const LEAST_MEMBER_BYTES: usize = 24;
 /// More than most JSON has, so the first try is seldom too short.
-const BYTES_PER_TOKEN: usize = 6;
+const BYTES_PER_TOKEN: usize = 5;
 
 /// The value within `room` tokens, and their number. None if no such value is valid.
 pub fn shrink(value: &Json, schema: Option<&Json>, room: usize, handle: Handle) -> Option<(Json, usize)> {

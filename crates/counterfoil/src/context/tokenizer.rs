@@ -1,5 +1,6 @@
 //! Counts tokens with o200k, which is loaded on first use.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use counterfoil_core::max_tokens::{TokenCount, Tokenizer};
@@ -11,37 +12,46 @@ pub const LONGEST_TOKEN: usize = 128;
 /// The end of a window may be tokenized otherwise than the whole text would be.
 const UNSETTLED: usize = 16;
 
-#[derive(Clone, Copy)]
-pub enum Measure {
-    Within {
-        tokens: usize,
-    },
-    /// The budget runs out about here.
-    Over {
-        at: usize,
-    },
+/// A text, or a start of it that is more than a budget covers.
+pub struct Tokenized<'a> {
+    pub text: Cow<'a, str>,
+    tokens: Option<Vec<u32>>,
+    is_whole: bool,
+}
+
+impl<'a> Tokenized<'a> {
+    /// `start` gives all of a text, or more than so many bytes of it.
+    pub fn new(start: impl Fn(usize) -> Cow<'a, str>, budget: usize) -> Self {
+        let (enough, mut window) = (budget + UNSETTLED, (budget + UNSETTLED) * 9 / 2);
+        loop {
+            let text = start(window);
+            let (tokens, is_whole) = (encode(start_of(&text, window)), text.len() <= window);
+            match tokens.as_ref().map(Vec::len).filter(|found| !is_whole && *found <= enough) {
+                Some(found) => window += (window * (enough - found) / found.max(1)).min(8 * window) + window / 8,
+                None => return Self { text, tokens, is_whole },
+            }
+        }
+    }
+
+    pub fn of(text: &'a str, budget: usize) -> Self {
+        Self::new(|_| text.into(), budget)
+    }
+
+    /// The tokens of the whole text, if they are at most so many.
+    pub fn within(&self, room: usize) -> Option<usize> {
+        self.tokens.as_ref().map(Vec::len).filter(|tokens| self.is_whole && *tokens <= room)
+    }
+
+    /// About as much of it as so many tokens cover.
+    pub fn start(&self, room: usize) -> &str {
+        let covered =
+            self.tokens.as_ref().and_then(|tokens| o200k().decode_bytes(tokens.get(..room).unwrap_or(tokens)).ok());
+        start_of(&self.text, covered.map_or(room, |bytes| bytes.len()))
+    }
 }
 
 pub fn count(text: &str) -> usize {
     encode(text).map_or(text.len(), |tokens| tokens.len())
-}
-
-/// Looks at little more of the text than the budget covers.
-pub fn measure(text: &str, budget: usize) -> Measure {
-    let mut window = (budget + UNSETTLED) * 5;
-    loop {
-        let start = start_of(text, window);
-        let Some(tokens) = encode(start) else { return Measure::Over { at: text.floor_char_boundary(budget) } };
-        let is_whole = start.len() == text.len();
-        if tokens.len() > budget + if is_whole { 0 } else { UNSETTLED } {
-            let fitting = o200k().decode_bytes(tokens.get(..budget).unwrap_or_default()).unwrap_or_default();
-            return Measure::Over { at: text.floor_char_boundary(fitting.len()) };
-        }
-        if is_whole {
-            return Measure::Within { tokens: tokens.len() };
-        }
-        window *= 2;
-    }
 }
 
 /// The tokens in `bytes` of text that is like the sample.

@@ -6,7 +6,7 @@ use counterfoil_core::rules::{Decision, Verdict};
 use serde_json::{Value, json};
 
 use super::admission::Aim;
-use super::planning::{Woken, choose};
+use super::planning::Woken;
 use super::stop::Stop;
 use super::{Access, Call, delivery};
 use crate::files::LocalPaths;
@@ -41,8 +41,7 @@ impl Access {
             Err(stop) => return Err(delivery::explain(stop).error),
         };
 
-        let planning = access.weigh(&call, &aim, &judged, &Woken::default());
-        let stored = choose(&planning, &call);
+        let (planning, stored) = access.view.plans.derive(access.weigh(&call, &aim, &judged, &Woken::default()), &call);
         let explained = match &stored {
             None => verdict(Decision::Deny, "no target can serve it"),
             Some(_) if judged.asking.is_needed() => verdict(Decision::Ask, &judged.asking.reasons.join("; ")),
@@ -66,7 +65,7 @@ impl Access {
             .with("requires", json!(requires))
             .with("candidates", json!(candidates.collect::<Vec<_>>()))
             .with("plan_id", Json::of(&stored.as_ref().map(|stored| stored.id)))
-            .with("plan", Json::of(&stored.map(|stored| stored.plan))))
+            .with("plan", Json::of(&stored.as_ref().map(|stored| &stored.plan))))
     }
 
     async fn matching_rules(&self, aim: &Aim, base: Option<&std::path::Path>) -> Vec<Value> {

@@ -1,10 +1,14 @@
 //! The second stage: chooses among an admitted call's targets, and says why.
 
-use counterfoil_core::content::{Blob, ContentId};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use counterfoil_core::content::ContentId;
 use counterfoil_core::json::Json;
 use counterfoil_core::max_tokens::MaxTokens;
 use counterfoil_core::plan::{Admission, Candidate, Condition, Exclusion, Inputs, Plan, Planning, Stored, Task};
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 
 use super::admission::{Admitted, Aim};
 use super::catalog::Leg;
@@ -15,16 +19,24 @@ use super::{Access, Call, Method};
 use crate::mcp::List;
 use crate::target::Failure;
 
+/// Past this, the cache starts again.
+const MAX_PLANS: usize = 32;
+
 pub struct Planned {
     pub judged: Judged,
     /// Absent for a request that goes on with an earlier call.
-    pub plan: Option<(ContentId, Plan)>,
-    pub blobs: Vec<Blob>,
+    pub plan: Option<Arc<Stored>>,
     /// The names of the legs to try.
     pub order: Vec<String>,
     pub max_tokens: Option<MaxTokens>,
     _made_only_here: (),
 }
+
+/// Each tool's latest plan. A plan follows from its inputs alone, and most calls have the same as the one before.
+#[derive(Default)]
+pub struct Plans(Mutex<HashMap<Option<String>, Derived>>);
+
+type Derived = (Arc<Planning>, Option<Arc<Stored>>);
 
 /// The targets whose servers this call has waited for, each with why it did not start, if it did not.
 #[derive(Default)]
@@ -46,14 +58,12 @@ impl Access {
             return Ok(Some(Planned {
                 judged,
                 plan: None,
-                blobs: Vec::new(),
                 order: vec![earlier.target.clone()],
                 max_tokens: earlier.max_tokens,
                 _made_only_here: (),
             }));
         }
-        let planning = self.weigh(call, aim, &judged, woken);
-        let stored = choose(&planning, call);
+        let (planning, stored) = self.view.plans.derive(self.weigh(call, aim, &judged, woken), call);
         let is_needed = |leg: &Leg| match &stored {
             Some(stored) => stored.plan.target.name == leg.name,
             None => matches!(planning.choice.excluded.get(&leg.name), Some(Exclusion::Failing | Exclusion::Held)),
@@ -68,21 +78,15 @@ impl Access {
             woken.0.extend(Box::pin(join_all(attempts)).await.into_iter().flatten());
             return Ok(None);
         }
-        let Stored { id, plan, blobs } = stored.ok_or_else(|| none_left(&planning, call, &judged, woken))?;
-        call.evidence.plan.iter().try_for_each(|handed| check_handed_back(handed, id, &plan, aim))?;
+        let stored = stored.ok_or_else(|| none_left(&planning, call, &judged, woken))?;
+        let Stored { id, plan, .. } = &*stored;
+        call.evidence.plan.iter().try_for_each(|handed| check_handed_back(handed, *id, plan, aim))?;
         judged.terms.lower_price(plan.targets().filter_map(|target| Some(target.cost?.amount)).max().unwrap_or(0));
         let order = plan.targets().map(|target| target.name.clone()).collect();
-        Ok(Some(Planned {
-            judged,
-            max_tokens: plan.context_budget,
-            plan: Some((id, plan)),
-            blobs,
-            order,
-            _made_only_here: (),
-        }))
+        Ok(Some(Planned { judged, max_tokens: plan.context_budget, plan: Some(stored), order, _made_only_here: () }))
     }
 
-    pub(super) fn weigh(&self, call: &Call, aim: &Aim, judged: &Judged, woken: &Woken) -> Planning {
+    pub(super) fn weigh(&self, call: &Call, aim: &Aim, judged: &Judged, woken: &Woken) -> Inputs {
         let (route, run, list) = (&judged.route, &judged.run, call.method.list());
         let candidate = |(leg, offer): (&Leg, &super::demands::Offer)| Candidate {
             name: leg.name.clone(),
@@ -105,7 +109,7 @@ impl Access {
             [&aim.name].into_iter().chain(route.legs.iter().map(|leg| &leg.name)).filter(|_| list == List::Tools);
         let of_tool = names.filter_map(|name| route.catalog.setup.max_tokens.of(name)).min();
         let in_arguments = route.built_in().and_then(|_| aim.arguments.get("max_tokens")?.decode());
-        Planning::new(Inputs {
+        Inputs {
             admission,
             tasks: run.run.tasks.iter().chain(&own_task).map(Task::bound).collect(),
             class: judged.exposure.class,
@@ -116,7 +120,7 @@ impl Access {
                 .into_iter()
                 .flatten()
                 .min(),
-        })
+        }
     }
 }
 
@@ -130,8 +134,25 @@ impl Woken {
     }
 }
 
-pub fn choose(planning: &Planning, call: &Call) -> Option<Stored> {
-    call.evidence.target.as_ref().map_or_else(|| planning.plan(), |target| planning.plan_for(target))
+impl Plans {
+    /// The plan is none if no target can serve the call.
+    pub fn derive(&self, inputs: Inputs, call: &Call) -> Derived {
+        if let Some(target) = &call.evidence.target {
+            let planning = Planning::new(inputs);
+            let stored = planning.plan_for(target).map(Arc::new);
+            return (planning.into(), stored);
+        }
+        let mut latest = self.0.lock();
+        if let Some(same) = latest.get(&inputs.admission.tool).filter(|(planning, _)| planning.inputs == inputs) {
+            return same.clone();
+        }
+        let (tool, planning) = (inputs.admission.tool.clone(), Planning::new(inputs));
+        let stored = planning.plan().map(Arc::new);
+        if latest.len() == MAX_PLANS {
+            latest.clear();
+        }
+        latest.entry(tool).insert_entry((planning.into(), stored)).get().clone()
+    }
 }
 
 fn condition(leg: &Leg, aim: &Aim, woken: &Woken) -> Condition {

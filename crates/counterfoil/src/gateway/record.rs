@@ -9,6 +9,7 @@ use counterfoil_core::content::ContentId;
 use counterfoil_core::digest::Digest;
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::max_tokens::TokenCount;
+use counterfoil_core::plan::Stored;
 use counterfoil_core::receipt::{
     Delegator, Grounds, Intent, NamedModel, Outcome, Payload, Receipt, Salt, names_a_place,
 };
@@ -175,7 +176,7 @@ impl<'a> Record<'a> {
         self.is_store_failing = true;
     }
 
-    pub async fn intend(&mut self, aim: &Aim, mut planned: Planned) -> Result<Recorded, Stop> {
+    pub async fn intend(&mut self, aim: &Aim, planned: Planned) -> Result<Recorded, Stop> {
         let (judged, intent) = (&planned.judged, &mut self.receipt.intent);
         if let Some(schema) =
             judged.route.input_schema().filter(|_| intent.kept.is_some()).and_then(|it| it.get("properties"))
@@ -184,7 +185,7 @@ impl<'a> Record<'a> {
             self.payload.arguments = readable(self.gateway, &aim.arguments, |key| schema.get(key).is_some());
             intent.kept = Some(self.payload.salt.digest_arguments(&self.payload.arguments));
         }
-        if let Some((id, plan)) = &planned.plan {
+        if let Some(Stored { id, plan, .. }) = planned.plan.as_deref() {
             (intent.grounds.plan, intent.grounds.task) = (Some(*id), plan.tasks.last().map(|task| task.id.clone()));
         }
         let mut legs = planned.order.iter().filter_map(|name| judged.route.leg(name));
@@ -196,7 +197,7 @@ impl<'a> Record<'a> {
         let durability = if is_harmless { Durability::Written } else { Durability::Flushed };
         self.with = Belongings {
             terms: Some(judged.terms.clone().into()),
-            blobs: std::mem::take(&mut planned.blobs).into(),
+            blobs: planned.plan.as_ref().map(|stored| stored.blobs.clone()).unwrap_or_default(),
             original: None,
         };
         loop {

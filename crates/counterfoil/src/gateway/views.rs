@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use counterfoil_core::json::Json;
 use parking_lot::Mutex;
 
+use super::planning::Plans;
 use super::routing::Links;
 use super::{Catalog, Gateway, Setup};
 use crate::mcp::{Dialect, RpcError, Version};
@@ -25,6 +26,7 @@ struct Tenant {
 pub struct View {
     pub audience: Arc<Audience>,
     pub links: Links,
+    pub plans: Plans,
     dialect: Dialect,
     catalog: Mutex<Arc<Catalog>>,
     last_used: Mutex<Instant>,
@@ -83,8 +85,14 @@ impl Views {
         let (dialect, audience) = (dialect.detached(), Arc::default());
         let catalog = Catalog::new(setup, &dialect, &audience, None).into();
         let tenant = Tenant { capabilities: dialect.capabilities.clone(), ..tenant };
-        let view =
-            Arc::new(View { audience, links: Links::default(), dialect, catalog, last_used: Instant::now().into() });
+        let view = Arc::new(View {
+            audience,
+            links: Links::default(),
+            plans: Plans::default(),
+            dialect,
+            catalog,
+            last_used: Instant::now().into(),
+        });
         views.insert(tenant, view.clone());
         Ok(view)
     }
