@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 from functools import partial
 
@@ -150,3 +151,35 @@ def test_a_cut_result_passes_each_clients_check_of_its_output_schema(gateway, pe
     assert not result.get("isError") and text_of(result).startswith("line 0\nline 1\n")
     assert "context__expand" in result["structuredContent"]["content"]
     assert gateway.log()[0]["tokens"]["delivered"] <= 400
+
+
+def test_killing_the_first_of_two_servers_loses_no_read_and_repeats_no_write(gateway):
+    folders = {name: gateway.folder / name for name in "ab"}
+    for name, folder in folders.items():
+        folder.mkdir()
+        (folder / "same.txt").write_text("same")
+        server = node_server("mcp-server-filesystem", folder)
+        args = ["-c", f'echo $$ > {name}.pid; exec "$@"', "sh", server["command"], *server["args"]]
+        gateway.set_server(name, command="sh", args=args, sandbox=False, pin=False, read_only=["read_*"])
+    tools = ("read_text_file", "write_file")
+    gateway.configure(routes={it: {"targets": [{"server": name, "tool": it} for name in folders]} for it in tools})
+    client = gateway.connect(capabilities={})
+    client.call("read_text_file", path="same.txt")
+    first = int((gateway.folder / "a.pid").read_text())
+
+    def send(numbers):
+        for number in numbers:
+            reads.append(client.start_call("read_text_file", path="same.txt"))
+            writes[f"{number}.out"] = client.start_call("write_file", path=f"{number}.out", content="x")
+
+    reads, writes = [], {}
+    send(range(100))
+    client.wait(writes["0.out"])
+    os.kill(first, signal.SIGKILL)
+    send(range(100, 200))
+
+    assert {client.wait(read).text for read in reads} == {"same"}
+    done = {name for name, write in writes.items() if not client.wait(write).failed}
+    in_a, in_b = ({file.name for file in folder.glob("*.out")} for folder in folders.values())
+    assert not in_a & in_b and done <= in_a | in_b
+    assert any(entry.get("tried") for entry in gateway.log())

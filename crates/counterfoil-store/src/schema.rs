@@ -104,6 +104,8 @@ pub fn connect(folder: &Path) -> Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(folder.join(DATABASE_FILE), flags)?;
     connection.busy_timeout(PATIENCE)?;
+    // Writes go to the ends of tables and reads pass through once, so a larger cache would hold nothing that is used again.
+    connection.execute_batch("PRAGMA cache_size = -512")?;
     match format(&connection)? {
         newer if newer as usize > MIGRATIONS.len() => Err(Error::Newer(newer)),
         _ => Ok(connection),

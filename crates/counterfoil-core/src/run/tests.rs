@@ -93,10 +93,10 @@ fn drift_names_every_mismatch() {
 #[test]
 fn widening_names_its_dimension() {
     let limits = json!({
-        "tools": ["a__*"], "may_write": false, "checks": ["sandbox"], "max_calls": 5, "max_parallel": 2, "call_time": "1m", "time": "1h", "max_tokens": 9,
+        "tools": ["a__*"], "may_write": false, "checks": ["sandbox"], "max_calls": 5, "max_parallel": 2, "call_time": "1m", "time": "1h", "max_tokens": 900,
     });
     let wider = json!({
-        "tools": ["a*"], "prompts": ["a__p"], "may_write": true, "checks": ["approval"], "max_calls": 6, "max_parallel": 3, "call_time": "61s", "time": "2h", "max_tokens": 10,
+        "tools": ["a*"], "prompts": ["a__p"], "may_write": true, "checks": ["approval"], "max_calls": 6, "max_parallel": 3, "call_time": "61s", "time": "2h", "max_tokens": 901,
     });
     let parent = allowance(limits.clone());
     assert_eq!(json!(parent.narrowed_to(Allowance::default()).unwrap()), limits);

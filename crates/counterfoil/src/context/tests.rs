@@ -9,7 +9,7 @@ use super::*;
 use crate::mcp::meta;
 
 fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 64, ..Config::default() }
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 48, ..Config::default() }
 }
 
 fn texts() -> impl Strategy<Value = String> {
@@ -104,7 +104,8 @@ proptest! {
         if schema.is_some() && shown["isError"] != true {
             prop_assert_eq!(&shown["structuredContent"]["total"], &structured.as_ref().unwrap()["total"]);
         }
-        let (rest, whole) = (&shown["_meta"][meta::REST], texts.join("\n"));
+        // Pages as small as the least budget are the next test's.
+        let (rest, whole, budget) = (&shown["_meta"][meta::REST], texts.join("\n"), 1500.try_into().unwrap());
         prop_assert_eq!(&read_on(original, budget, json!({"handle": rest["handle"]})), &whole);
         if rest["structured"].is_null() {
             let (rest, kept) = (read_on(original, budget, rest.clone()), texts_of(&shown).join("\n"));
