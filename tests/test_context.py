@@ -126,6 +126,17 @@ def test_a_result_that_cannot_be_cut_to_its_schema_is_still_on_record_as_done(ga
     assert json.loads(read_on(client, client.call("context__expand", **rest(reply)))) == whole
 
 
+def test_a_long_error_is_cut_too_and_a_short_one_stays_an_error(gateway, server):
+    client = gateway.connect()
+
+    def fail(message):
+        line = f'{{"jsonrpc":"2.0","id":@ID,"error":{json.dumps({"code": -1, "message": message})}}}'
+        return client.call_with({"max_tokens": 2000}, "one__emit", lines=[line])
+
+    assert fail("short").error["message"] == "short"
+    assert json.loads(read_on(client, fail(LINES)))["message"] == LINES and gateway.log()[1]["outcome"] == "error"
+
+
 def test_a_handle_is_for_its_run_and_what_comes_of_that(gateway, server):
     parent = gateway.line("run", "start")
     run = gateway.line("run", "start", "--parent", parent, "--tools", "one__echo")

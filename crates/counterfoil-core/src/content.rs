@@ -37,7 +37,9 @@ impl Blob {
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
     serde_json::from_slice(bytes).map_err(|error| {
         let located = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(bytes)).err();
-        clip(&located.map_or(error.to_string(), |located| located.to_string()), 400).into()
+        let message = located.map_or(error.to_string(), |located| located.to_string());
+        let position = format!(" at line {} column {}", error.line(), error.column());
+        clip(message.strip_suffix(&position).filter(|_| error.is_data()).unwrap_or(&message), 400).into()
     })
 }
 

@@ -4,6 +4,7 @@ use counterfoil_core::json::Json;
 
 /// A whole line or element is worth giving up all but this fraction of the room.
 const LEAST_SHARE: usize = 8;
+const MAX_DEPTH: usize = 128;
 
 /// The end of its last whole line.
 pub fn of_line(start: &str) -> Option<usize> {
@@ -21,6 +22,7 @@ pub fn of_element(start: &str) -> Option<(usize, String)> {
             b'\\' => is_escaped = true,
             b'"' => is_in_string = !is_in_string,
             _ if is_in_string => {}
+            b'[' | b'{' if closers.len() == MAX_DEPTH => return None,
             b'[' => closers.push(b']'),
             b'{' => closers.push(b'}'),
             // A document that ends this early is one of several, as in JSON Lines.
@@ -28,7 +30,12 @@ pub fn of_element(start: &str) -> Option<(usize, String)> {
             b',' => {
                 // An object's members are less alike than a list's, so less is given up to keep them whole.
                 let least = start.len() / if closers.last() == Some(&b']') { LEAST_SHARE } else { 2 };
-                if at >= least && best.as_ref().is_none_or(|(_, open)| closers.len() <= open.len()) {
+                // Inside an element of a list, closing the brackets would pass a part of it off as the whole.
+                let is_inside_element = closers.iter().rev().skip(1).any(|closer| *closer == b']');
+                if at >= least
+                    && !is_inside_element
+                    && best.as_ref().is_none_or(|(_, open)| closers.len() <= open.len())
+                {
                     best = Some((at, closers.clone()));
                 }
             }

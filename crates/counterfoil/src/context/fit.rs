@@ -48,7 +48,10 @@ pub fn fit(mut result: Object, schema: Option<&Json>, budget: MaxTokens) -> Outp
         budget,
         left_out: in_all,
         rest: rest_after("", None, None),
-        remark: r#"It also takes a "pattern"."#,
+        remark: match (&structured, of_text) {
+            (Some(_), None) => r#"It also takes a "pattern", or "structured":true."#,
+            _ => r#"It also takes a "pattern"."#,
+        },
     };
     let room = |notice: &Notice| budget.get().saturating_sub(tokenizer::count(&notice.to_string()) + SLACK);
 

@@ -12,7 +12,8 @@ use crate::mcp::{self, meta};
 
 /// The start of an original's digest. It is the same for the same content, and works only in the runs that were given it.
 #[derive(Clone, Copy, Deserialize)]
-pub struct Handle(#[serde(with = "hex")] pub [u8; 8]);
+#[serde(try_from = "String")]
+pub struct Handle(pub [u8; 8]);
 
 pub struct Notice {
     pub handle: Handle,
@@ -26,6 +27,14 @@ pub struct Notice {
 impl From<ContentId> for Handle {
     fn from(id: ContentId) -> Self {
         Self(id.0.0.first_chunk().copied().unwrap_or_default())
+    }
+}
+
+impl TryFrom<String> for Handle {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        hex::FromHex::from_hex(text).map(Self).or(Err("expected the 16 hex digits from the notice of a cut"))
     }
 }
 

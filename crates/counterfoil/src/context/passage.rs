@@ -11,7 +11,11 @@ use super::fit::SLACK;
 use super::notice::{Handle, Notice, rest_after};
 use super::tokenizer::{self, Tokenized};
 use super::{Output, boundary};
-use crate::mcp;
+use crate::mcp::{self, meta};
+
+/// In bytes. Minified JSON is all one line, which would match whole or not at all.
+const LONG_LINE: usize = 2000;
+const AROUND_MATCH: usize = 100;
 
 /// `10-20`, `10-` or `10`.
 #[derive(Clone, Copy, Deserialize)]
@@ -65,6 +69,7 @@ impl Selection {
         };
         match (self.lines, self.bytes) {
             (Some(_), Some(_)) => Err("give `lines` or `bytes`, not both".into()),
+            (Some(Span { to: Some(0), .. }), _) => Err("lines are numbered from 1".into()),
             (Some(Span { from, .. }), _) if from > 1 && start_of_line(from) == text.len() => {
                 Err(format!("its last line is {}", text.lines().count()))
             }
@@ -87,15 +92,22 @@ impl<'a> Passage<'a> {
         let Some(pattern) = &selection.pattern else {
             return Ok(Self { text, selection, range, body: selected.into(), matches: Vec::new() });
         };
-        let (mut body, mut matches, mut at) = (String::new(), Vec::new(), range.start);
-        let first = memchr::memchr_iter(b'\n', tokenizer::start_of(text, at).as_bytes()).count() + 1;
-        for (number, line) in (first..).zip(selected.split_inclusive('\n')) {
-            if pattern.is_match(line.trim_end_matches(['\r', '\n'])) {
-                body += &format!("{number}:");
-                matches.push((body.len(), at));
-                body += line;
+        let (mut body, mut matches, mut at) = (String::new(), Vec::new(), 0);
+        for (number, line) in (1..).zip(text.split_inclusive('\n')) {
+            let (start, end) = (at, at + line.len());
+            at = end;
+            let wanted = range.start.clamp(start, end) - start..range.end.clamp(start, end) - start;
+            for part in matching_parts(line, wanted, pattern) {
+                body += &match part.len() == line.len() {
+                    true => format!("{number}:"),
+                    false => format!("{number}, bytes {}-{}:", start + part.start, start + part.end),
+                };
+                matches.push((body.len(), start + part.start));
+                body.extend([
+                    line.get(part.clone()).unwrap_or_default(),
+                    if part.end < line.len() { "\n" } else { "" },
+                ]);
             }
-            at += line.len();
         }
         let body = if body.is_empty() { "No line matches.".into() } else { body.into() };
         Ok(Self { text, selection, range, body, matches })
@@ -122,7 +134,10 @@ impl<'a> Passage<'a> {
                 if self.matches.is_empty() { r#"It also takes a "pattern"."# } else { r#"Give the "pattern" again."# };
             let delivered = tokenizer::count(kept) + tokenizer::count(&notice.to_string());
             if delivered <= budget.get() || room == 0 {
-                let result = notice.close(Default::default(), vec![mcp::text_part(kept)]);
+                let mut result = notice.close(Default::default(), vec![mcp::text_part(kept)]);
+                if let Some(pattern) = &self.selection.pattern {
+                    result.edit("_meta", |all| all.edit(meta::REST, |rest| rest.set("pattern", pattern.as_str())));
+                }
                 return Output { result, tokens: Some(tokenizer::counted(delivered, notice.left_out)), original: None };
             }
             room = room.saturating_sub(delivered - budget.get());
@@ -141,4 +156,20 @@ impl<'a> Passage<'a> {
         let last_line = self.selection.lines.and_then(|lines| lines.to);
         self.selection.also.clone() + &rest_after(tokenizer::start_of(self.text, at), last_line, end)
     }
+}
+
+/// What is wanted of a line if it matches; or of a long one, what is around each match.
+fn matching_parts(line: &str, wanted: Range<usize>, pattern: &Regex) -> Vec<Range<usize>> {
+    let (content, mut parts, mut shown) = (line.trim_end_matches(['\r', '\n']), Vec::new(), wanted.start);
+    if line.len() <= LONG_LINE || wanted.is_empty() {
+        return Vec::from_iter(Some(wanted).filter(|wanted| !wanted.is_empty() && pattern.is_match(content)));
+    }
+    while let Some(found) =
+        (shown < content.len()).then(|| pattern.find_at(content, shown)).flatten().filter(|it| it.start() < wanted.end)
+    {
+        let start = line.floor_char_boundary(found.start().saturating_sub(AROUND_MATCH)).max(shown);
+        shown = line.ceil_char_boundary(found.end() + AROUND_MATCH).min(wanted.end);
+        parts.push(start..shown);
+    }
+    parts
 }

@@ -67,9 +67,11 @@ impl Reading {
         }
         let unreadable = |error: io::Error| format!("{path}: {error}");
         let bytes = self.read(&path, host.state.folder(), host.limits().message_bytes).map_err(unreadable)?;
-        let text = files::decode(&bytes).ok().filter(|text| !text.contains('\0'));
-        let text =
-            text.ok_or_else(|| format!("{path}: it is not UTF-8 text, but {} bytes of something else", bytes.len()))?;
+        let text = files::decode(&bytes).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
+            let sound =
+                bytes.utf8_chunks().next().and_then(|chunk| chunk.valid().split('\0').next()).unwrap_or_default();
+            format!("{path}: it is not UTF-8 text, from byte {} of {}", sound.len(), bytes.len())
+        })?;
         // Before any cut, so that no part of a secret is left.
         let mut text = host.masks.text(&text);
         if mode == Some(View::Outline) {

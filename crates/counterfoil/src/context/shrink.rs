@@ -61,8 +61,9 @@ fn shorten(value: &Json, bytes: usize, ending: &str, depth: usize) -> Json {
     }
     let Some(object) = value.as_object() else { return value.clone() };
     let mut members: Vec<_> = object.iter().map(|(key, value)| (key, value.clone())).collect();
-    // So many members are a map, whose entries can go. Fewer are a record, whose fields a schema may require.
-    if members.len() > (bytes / LEAST_MEMBER_BYTES).max(32) {
+    // A schema may require any field of a record. What has too many members for all to stay is a map, whose entries can go.
+    let least = members.iter().map(|(key, value)| key.len() + value.text().len().min(LEAST_MEMBER_BYTES) + 4);
+    if members.len() > 32 && least.sum::<usize>() > bytes {
         return members
             .into_iter()
             .take_while(|(key, value)| take(key.len() + value.text().len() + 3))

@@ -67,10 +67,9 @@ fn read_on(original: &Blob, budget: MaxTokens, mut arguments: Value) -> String {
         let page = Expansion::parse(&arguments.clone().into()).unwrap().of(original.clone(), budget).unwrap();
         check_budget(&page, budget);
         let page = value(&page);
-        let (text, pattern) = (texts_of(&page)[0], arguments["pattern"].take());
+        let text = texts_of(&page)[0];
         arguments = page["_meta"][meta::REST].clone();
         assert!(!text.is_empty() || arguments.is_null());
-        arguments.as_object_mut().map(|rest| rest.insert("pattern".into(), pattern));
         all += text;
     }
     all
@@ -135,6 +134,32 @@ fn matching_lines_are_numbered_and_paged() {
 }
 
 #[test]
+fn no_match_in_a_long_line_is_lost() {
+    let (long, longer) =
+        (format!("ERROR {}\n", "word ".repeat(300)), format!("{0}ERROR one{0}ERROR two\n", "é ".repeat(5000)));
+    let original = Blob::new(crate::mcp::text_result(&format!("{long}{longer}")).to_json().into_bytes());
+    let found = read_on(&original, MaxTokens::LEAST, json!({"handle": "0".repeat(16), "pattern": "ERROR"}));
+    let found = regex::Regex::new(r"\d+(, bytes \d+-\d+)?:").unwrap().replace_all(&found, "").into_owned();
+    assert!(found.starts_with(&long) && found.matches("ERROR").count() == 3 && found.len() < 2200, "{found}");
+}
+
+#[test]
+fn a_part_of_an_element_is_not_passed_off_as_a_whole_one() {
+    let text = json!([{"name": "big", "choices": vec!["one of many"; 500]}]).to_string();
+    let cut = value(&fit(crate::mcp::text_result(&text), None, 200.try_into().unwrap()));
+    assert!(text.starts_with(texts_of(&cut)[0]));
+}
+
+#[test]
+fn a_wide_record_keeps_all_its_fields() {
+    let mut record: Value = (0..40).map(|number| (format!("f{number}"), json!(number))).collect();
+    record["rows"] = json!(vec!["a row"; 3000]);
+    let result = object(json!({"content": [], "structuredContent": record}));
+    let cut = value(&fit(result, Some(&json!({"required": ["f39", "rows"]}).into()), 600.try_into().unwrap()));
+    assert!(cut["structuredContent"]["rows"][0] == "a row", "{cut}");
+}
+
+#[test]
 fn json_is_cut_after_a_whole_element_and_stays_json() {
     let items: Vec<_> =
         (0..500).map(|id| json!({"id": id, "note": "a \"quoted\", [odd] note", "tags": [1, 2]})).collect();
@@ -175,13 +200,19 @@ fn outlines_have_signatures_and_their_lines() {
         (
             "a.py",
             "class A(B):\n    # Why.\n    @x\n    async def f(self, a: int) -> str:\n        # How.\n        pass\n",
-            "1-6 class A(B)\n4-6   async def f(self, a: int) -> str\n",
+            "1-6 class A(B)\n3-6   async def f(self, a: int) -> str\n",
         ),
         (
             "a.ts",
             "export interface I {\n  a: 1;\n}\nexport class A<T> {\n  f(a: T): void {}\n}\nconst g = async (b: I) => {\n  const h = () => 1;\n};\n",
             "1-3 interface I\n4-6 class A<T>\n5   f(a: T): void\n7-9 g = async (b: I) =>\n",
         ),
+        (
+            "m.rs",
+            "cfg_rt! {\n    #[doc(x)]\n    pub fn f(a: u8, // Why.\n    ) {}\n}\nfn g() {}\n",
+            "3-4 pub fn f(a: u8, )\n6 fn g()\n",
+        ),
+        ("a.jsx", "const B = memo((props) => {\n  const click = () => 1;\n});\n", "1-3 B = memo((props) =>\n"),
         (
             "a.JS",
             "(function () {\n  exports.f = function (a) {\n    return <b />;\n  };\n})();\n",

@@ -17,11 +17,22 @@ impl Access {
     /// The outcome is the tool's own, whatever the cut has made of its result.
     pub(super) async fn fit(
         &self,
-        mut output: Output,
+        dispatched: Result<Output, Stop>,
         method: Method,
         Planned { judged, max_tokens, .. }: &Planned,
         record: &mut Record<'_>,
     ) -> Result<(Outcome, Object), Stop> {
+        let mut output = match (dispatched, max_tokens.filter(|_| method == Method::CallTool)) {
+            (Err(Stop::Failed { server, failure: Failure::Error(error) }), Some(budget)) => {
+                // Clients show a model errors too, and only a result can carry a notice.
+                let text = error.0.to_json();
+                let fit = move || context::fit(mcp::error_result(text.text()), None, budget);
+                Some(off_the_relay(fit).await?)
+                    .filter(|fitted| fitted.original.is_some())
+                    .ok_or(Stop::Failed { server, failure: Failure::Error(error) })?
+            }
+            (dispatched, _) => dispatched?,
+        };
         let outcome = if mcp::is_error(&output.result) { Outcome::Error } else { Outcome::Ok };
         if let Some(budget) = max_tokens.filter(|_| method.list() == List::Tools && output.tokens.is_none()) {
             let schema = judged.route.output_schema().cloned();

@@ -43,8 +43,8 @@ impl Access {
                 }
             };
             let recorded = record.intend(&aim, planned).await?;
-            let output = self.dispatch(&call, &aim, &recorded, &mut record).await?;
-            self.fit(output, call.method, recorded.planned(), &mut record).await
+            let dispatched = self.dispatch(&call, &aim, &recorded, &mut record).await;
+            self.fit(dispatched, call.method, recorded.planned(), &mut record).await
         };
         let ending = ending.await;
         let reply = delivery::shape(ending, call.method, &self.dialect, &mut record);

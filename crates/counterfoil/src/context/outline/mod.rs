@@ -11,8 +11,9 @@ use counterfoil_core::text::clip;
 
 use self::code::Language;
 
-/// A syntax tree takes some thirty times the memory of its source.
-const MAX_BYTES: usize = 8 << 20;
+/// A syntax tree takes some thirty times the memory of its source, and at worst three hundred.
+const MAX_BYTES: usize = 1 << 20;
+const MAX_JSON_BYTES: usize = 4 << 20;
 const MAX_LABEL: usize = 200;
 
 struct Heading {
@@ -23,10 +24,12 @@ struct Heading {
 
 /// The kind of file goes by its extension.
 pub fn outline(path: &Path, text: &str) -> Result<String, String> {
-    if text.len() > MAX_BYTES {
-        return Err("it is too long to outline, at more than 8 MiB; read a range of `lines`".into());
+    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let limit = if extension.starts_with("json") { MAX_JSON_BYTES } else { MAX_BYTES };
+    if text.len() > limit {
+        return Err(format!("it is too long to outline, at more than {} MiB; read a range of `lines`", limit >> 20));
     }
-    let headings = match &*path.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
+    let headings = match &*extension {
         "md" | "markdown" | "mdx" => markdown::headings(text),
         "json" | "jsonc" => shape::headings(text)?,
         "rs" => code::headings(Language::Rust, text)?,
