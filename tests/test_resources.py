@@ -6,7 +6,7 @@ import pytest
 
 from support.gateway import ALLOW_ALL
 from support.protocol import INVALID_PARAMS, LEGACY_RESOURCE_NOT_FOUND
-from support.scripted.library import PICTURE
+from support.scripted.holdings import PICTURE
 
 
 def read(client, uri):

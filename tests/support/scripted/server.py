@@ -17,7 +17,7 @@ from support.protocol import (
     VERSION_KEY,
     Json,
 )
-from support.scripted import library, tasks, tools
+from support.scripted import holdings, tasks, tools
 from support.scripted.exchange import Exchange, InputRequired, Refusal
 from support.scripted.state import Listener, Session, State, encode
 
@@ -161,12 +161,12 @@ def listen(call: Exchange) -> None:
 COMMON: dict[str, Handler] = {
     "tools/list": lister("tools", tools.definitions),
     "tools/call": tools.call_tool,
-    "resources/list": lister("resources", library.resources),
-    "resources/templates/list": lister("resourceTemplates", library.templates),
-    "resources/read": library.read_resource,
-    "prompts/list": lister("prompts", library.prompts),
-    "prompts/get": library.get_prompt,
-    "completion/complete": library.complete,
+    "resources/list": lister("resources", holdings.resources),
+    "resources/templates/list": lister("resourceTemplates", holdings.templates),
+    "resources/read": holdings.read_resource,
+    "prompts/list": lister("prompts", holdings.prompts),
+    "prompts/get": holdings.get_prompt,
+    "completion/complete": holdings.complete,
     "tasks/get": tasks.get,
     "tasks/cancel": tasks.cancel,
     "vendor/wipe": lambda call: {"wiped": True},
