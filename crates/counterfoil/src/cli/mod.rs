@@ -24,6 +24,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use counterfoil::config::ConfigError;
 use counterfoil::runs::Unusable;
+use counterfoil_core::rules::Globs;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
 use self::context::Context;
@@ -163,6 +164,11 @@ fn block_on(command: impl Future<Output = Result<Exit>>) -> Result<Exit> {
     // A read of a terminal may never return.
     runtime.shutdown_background();
     outcome
+}
+
+/// What a repeatable option was given, or none if it was left out.
+fn globs(patterns: Vec<String>) -> Result<Option<Globs>, Mistake> {
+    (!patterns.is_empty()).then(|| Globs::new(patterns)).transpose().map_err(|error| Mistake::Usage(error.to_string()))
 }
 
 #[cfg(test)]

@@ -11,12 +11,11 @@ use counterfoil_core::keys::VerifierKey;
 use counterfoil_core::max_tokens::MaxTokens;
 use counterfoil_core::period::Period;
 use counterfoil_core::plan::Task;
-use counterfoil_core::rules::Globs;
 use counterfoil_core::run::{Allowance, Check};
 use uuid::Uuid;
 
 use super::context::{Credentials, check};
-use super::{Context, Exit, Mistake, call, key, output};
+use super::{Context, Exit, call, globs, key, output};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -117,12 +116,6 @@ pub async fn run(context: &Context, command: Command) -> Result<Exit> {
 }
 
 async fn start(context: &Context, options: Options) -> Result<Exit> {
-    let globs = |patterns: Vec<String>| {
-        (!patterns.is_empty())
-            .then(|| Globs::new(patterns))
-            .transpose()
-            .map_err(|error| Mistake::Usage(error.to_string()))
-    };
     let Options { max_calls, max_parallel, call_time, time, max_tokens, task, parent, after, credentials, .. } =
         options;
     let ceiling = Allowance {

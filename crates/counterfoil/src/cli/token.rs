@@ -15,14 +15,14 @@ use counterfoil_core::json::Json;
 use counterfoil_core::jws;
 use counterfoil_core::keys::PublicKey;
 use counterfoil_core::period::Period;
-use counterfoil_core::rules::{Globs, Kind, Scope, Subject};
+use counterfoil_core::rules::{Kind, Scope, Subject};
 use counterfoil_core::token::{Bounds, Named, Token, TokenError};
 use counterfoil_store::Store;
 use jiff::Timestamp;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Context, Exit, Mistake, key, output};
+use super::{Context, Exit, Mistake, globs, key, output};
 
 const UNBOUNDED: Bounds = Bounds { bytes: usize::MAX, links: usize::MAX };
 
@@ -174,9 +174,6 @@ fn show(context: &Context, store: &Store, text: &str) -> Result<()> {
 impl Options {
     fn wish(self, context: &Context) -> Result<Wish> {
         let usage = |error: &dyn std::fmt::Display| Mistake::Usage(error.to_string());
-        let globs = |patterns: Vec<String>| {
-            (!patterns.is_empty()).then(|| Globs::new(patterns)).transpose().map_err(|error| usage(&error))
-        };
         let args =
             Json::parse(self.args.unwrap_or("{}".into())).map_err(|error| usage(&format_args!("--args is {error}")))?;
         args.check_strict(8).map_err(|error| usage(&error))?;

@@ -5,6 +5,7 @@ use counterfoil_core::rules::Globs;
 use indexmap::IndexMap;
 use toml::Spanned;
 
+use super::glob_key;
 use super::problem::Problem;
 
 pub type MaxTokensTable = IndexMap<Spanned<String>, MaxTokens>;
@@ -14,9 +15,7 @@ pub struct ToolBudgets(Vec<(Globs, MaxTokens)>);
 
 impl ToolBudgets {
     pub(super) fn new(table: MaxTokensTable) -> Result<Self, Problem> {
-        let entry = |(tools, budget): (Spanned<String>, _)| {
-            Ok((Globs::new(vec![tools.to_string()]).map_err(|error| Problem::at(tools.span(), error))?, budget))
-        };
+        let entry = |(tools, budget)| Ok((glob_key(&tools)?, budget));
         table.into_iter().map(entry).collect::<Result<_, Problem>>().map(Self)
     }
 

@@ -184,6 +184,11 @@ impl Config {
     }
 }
 
+/// A key of a table that goes by tools' names.
+fn glob_key(key: &Spanned<String>) -> Result<Globs, Problem> {
+    Globs::new(vec![key.to_string()]).map_err(|error| Problem::at(key.span(), error))
+}
+
 impl File {
     fn check(self, folder: &Path) -> Result<Config, Problem> {
         let default = self.default.unwrap_or(Spanned::new(0..0, Decision::Ask));

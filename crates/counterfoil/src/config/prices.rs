@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::glob_key;
 use super::problem::Problem;
 
 pub type PricesTable = IndexMap<Spanned<String>, Price>;
@@ -32,9 +33,8 @@ pub struct UnknownPrice(String);
 impl Prices {
     pub(super) fn new(table: PricesTable, currency: Option<Currency>) -> Result<Self, Problem> {
         let entry = |(tools, price): (Spanned<String>, Price)| {
-            let globs = Globs::new(vec![tools.to_string()]).map_err(|error| Problem::at(tools.span(), error))?;
             Ok((
-                globs,
+                glob_key(&tools)?,
                 price,
                 currency.ok_or_else(|| Problem::at(tools.span(), "a server with `prices` needs a `currency`"))?,
             ))

@@ -46,7 +46,11 @@ impl fmt::Display for Handle {
 
 impl Handle {
     pub fn call(self, rest: &str) -> String {
-        format!(r#"{} {{"handle":"{self}",{rest}}}"#, BuiltIn::Expand.name())
+        format!("{} {}", BuiltIn::Expand.name(), self.arguments(rest))
+    }
+
+    fn arguments(self, rest: &str) -> String {
+        format!(r#"{{"handle":"{self}",{rest}}}"#)
     }
 }
 
@@ -65,7 +69,7 @@ impl Notice {
     /// Adds it to a result's content, and says the same to programs.
     pub fn close(&self, mut result: Object, mut content: Vec<Json>) -> Object {
         content.push(mcp::text_part(&self.to_string()));
-        let rest = Json::parse(format!(r#"{{"handle":"{}",{}}}"#, self.handle, self.rest)).unwrap_or(Json::NULL);
+        let rest = Json::parse(self.handle.arguments(&self.rest)).unwrap_or(Json::NULL);
         result.edit("_meta", |all| all.set(meta::REST, rest));
         result.with("content", Json::array(&content))
     }

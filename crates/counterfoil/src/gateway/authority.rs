@@ -4,14 +4,13 @@ use counterfoil_core::evidence::Nonce;
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::jws;
 use counterfoil_core::period::Period;
-use counterfoil_core::receipt::Grounds;
 use counterfoil_core::token::{Token, TokenError};
 use counterfoil_store::Pending;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::admission::Aim;
 use super::caller::Denial;
+use super::rehearsal::Rehearsal;
 use super::{Access, Call, Caller, Gateway, delivery};
 use crate::approvals::{self, AnswerError};
 use crate::mcp::RpcError;
@@ -38,18 +37,13 @@ impl From<Preflight> for Object {
 impl Access {
     /// Judges a call without making it, and returns a nonce for it.
     pub async fn preflight(&self, call: Call) -> Result<Preflight, RpcError> {
-        let call = self.unwrap(call);
-        let presented = self.as_presented(&call).await;
-        let access = presented.as_ref().unwrap_or(self);
-        let aim = Aim::of(access, &call);
-        let judge = async {
-            access.check_form(&call, &aim)?;
-            let judged = access.judge(&call, &aim, &mut Grounds::default()).await?;
+        let Rehearsal { access, call, aim, judged } = self.rehearse(call).await;
+        let cleared = judged.and_then(|judged| {
             judged.check_requirements(&access.caller, &call.evidence, false)?;
             judged.check_affordable(&self.gateway.store)?;
             Ok((judged, self.gateway.store.standing()?))
-        };
-        let (judged, standing) = judge.await.map_err(|stop| delivery::explain(stop).error)?;
+        });
+        let (judged, standing) = cleared.map_err(|stop| delivery::explain(stop).error)?;
         let (now, caller) = (Timestamp::now(), &access.caller);
         let expires = Timestamp::from_second(NONCE_LASTS.after(now).as_second()).unwrap_or(now);
         let nonce = Nonce {

@@ -41,7 +41,7 @@ impl Access {
     }
 
     /// Makes a `tool_call` the call that it stands for, so that nothing after this can tell them apart.
-    pub(super) fn unwrap(&self, mut call: Call) -> Call {
+    pub(super) fn without_wrapper(&self, mut call: Call) -> Call {
         let is_wrapped = call.method == Method::CallTool
             && call.params.str("name").is_some_and(|name| name == BuiltIn::Call.name())
             && self.gateway.setup().built_in.contains(&BuiltIn::Call);
@@ -56,7 +56,7 @@ impl Access {
 
     /// What is listed in place of all the tools. The names of their servers hint at what is worth searching for.
     pub(super) fn search_tools(&self, catalog: &Catalog) -> Vec<Json> {
-        let visible = self.visible(catalog, List::Tools, self.home_run());
+        let visible = self.visible(catalog, List::Tools);
         let servers: BTreeSet<_> = visible.flat_map(|(_, entry)| entry.legs.iter().map(|leg| leg.server())).collect();
         let servers = clip(&Vec::from_iter(servers).join(", "), 400).into_owned();
         let definition =

@@ -1,12 +1,12 @@
 //! Says what would become of a call, without making it. The same state gives the same bytes.
 
 use counterfoil_core::json::{Json, Object};
-use counterfoil_core::receipt::Grounds;
 use counterfoil_core::rules::{Decision, Verdict};
 use serde_json::{Value, json};
 
 use super::admission::Aim;
 use super::planning::Woken;
+use super::rehearsal::Rehearsal;
 use super::stop::Stop;
 use super::{Access, Call, delivery};
 use crate::files::LocalPaths;
@@ -15,17 +15,9 @@ use crate::mcp::RpcError;
 impl Access {
     /// A refusal is an explanation too. An error is for a call that cannot be judged.
     pub async fn explain(&self, call: Call) -> Result<Object, RpcError> {
-        let call = self.unwrap(call);
-        let presented = self.as_presented(&call).await;
-        let access = presented.as_ref().unwrap_or(self);
-        let aim = Aim::of(access, &call);
-        let judged = async {
-            access.check_form(&call, &aim)?;
-            let judged = access.judge(&call, &aim, &mut Grounds::default()).await?;
-            judged.check_affordable(&self.gateway.store).map(|()| judged)
-        };
-        let (judged, head) =
-            (judged.await, Object::default().with("tool", aim.name.as_str()).with("call", Json::of(&aim.digest())));
+        let Rehearsal { access, call, aim, judged } = self.rehearse(call).await;
+        let judged = judged.and_then(|judged| judged.check_affordable(&self.gateway.store).map(|()| judged));
+        let head = Object::default().with("tool", aim.name.as_str()).with("call", Json::of(&aim.digest()));
         let verdict = |decision: Decision, reason: &str| {
             head.clone().with("decision", Json::of(&decision)).with("reason", reason)
         };

@@ -42,9 +42,7 @@ impl Access {
     }
 
     fn instructions(&self, catalog: &Catalog) -> Option<String> {
-        let visible = self
-            .visible(catalog, List::Tools, self.home_run())
-            .flat_map(|(_, entry)| entry.legs.iter().map(Leg::server));
+        let visible = self.visible(catalog, List::Tools).flat_map(|(_, entry)| entry.legs.iter().map(Leg::server));
         let visible: std::collections::HashSet<_> = visible.collect();
         let is_usable =
             |it: &&Member| visible.contains(it.instance.name()) || it.instance.items(List::Tools).is_empty();

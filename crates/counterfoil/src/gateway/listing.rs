@@ -29,10 +29,7 @@ impl Access {
         }
         let undrifted = self.undrifted(list);
         let is_bound = |(name, _): &(&String, &Entry)| undrifted.as_ref().is_none_or(|names| names.contains(*name));
-        self.visible(&catalog, list, self.home_run())
-            .filter(is_bound)
-            .map(|(_, entry)| entry.definition.clone())
-            .collect()
+        self.visible(&catalog, list).filter(is_bound).map(|(_, entry)| entry.definition.clone()).collect()
     }
 
     /// Changes whenever clients should be told that a list has.
@@ -119,8 +116,8 @@ impl Access {
         &self,
         catalog: &'a Catalog,
         list: List,
-        run: Option<Arc<Live>>,
     ) -> impl Iterator<Item = (&'a String, &'a Entry)> {
+        let run = self.home_run();
         catalog.table(list).iter().filter(move |item| self.is_visible(catalog, list, *item, run.as_deref()))
     }
 
@@ -167,7 +164,9 @@ impl Access {
         let (gateway, subject) = (&self.gateway, list.subject(name).also_known_as(&route.natural_name));
         let in_run = async {
             let standing = gateway.store.standing()?;
-            let run = gateway.run_for(&self.caller, None, &gateway.edition(), &standing).await?;
+            let run = gateway
+                .run_for(&self.caller, gateway.innermost_tie(&self.caller), &gateway.edition(), &standing)
+                .await?;
             Ok::<_, Unusable>((gateway.exposure(&run.run, &standing)?.class, run))
         };
         let (class, run) = in_run.await.map_err(|cause| RpcError::new(RpcError::REFUSED, cause))?;

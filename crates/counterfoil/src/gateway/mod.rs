@@ -23,6 +23,7 @@ mod pipeline;
 mod planning;
 mod record;
 mod refusals;
+mod rehearsal;
 mod reload;
 mod routing;
 mod runs;

@@ -23,7 +23,7 @@ impl Gateway {
 impl Access {
     /// Dropping the future cancels the call, which still gets its receipt.
     pub async fn call(&self, call: Call) -> Reply {
-        let call = self.unwrap(call);
+        let call = self.without_wrapper(call);
         match call.evidence.token.is_some() || call.evidence.proof.is_some() {
             true => Box::pin(async { self.as_presented(&call).await.as_ref().unwrap_or(self).carry(call).await }).await,
             false => self.carry(call).await,

@@ -129,7 +129,7 @@ impl Access {
         }
         let catalog = self.catalog();
         catalog.owners(name).try_for_each(|member| why_not_listed(&catalog, member, list, name))?;
-        let guess = nearest(name, self.visible(&catalog, list, self.home_run()).map(|(name, _)| &**name));
+        let guess = nearest(name, self.visible(&catalog, list).map(|(name, _)| &**name));
         let hint = guess.map(|guess| format!(". Did you mean {guess}?")).unwrap_or_default();
         Err(NoRoute::Unknown(RpcError::invalid_params(format_args!(
             "Unknown {}: {}{hint}",

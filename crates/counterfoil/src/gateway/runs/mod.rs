@@ -101,7 +101,7 @@ impl Gateway {
         caller.ties().find(|tie| has_several && self.run(caller, *tie).is_ok()).or(caller.ties().last())
     }
 
-    /// The run that it names, else the one that it is tied to, else its implicit one.
+    /// The run that is named, or else its implicit one.
     pub(super) async fn run_for(
         &self,
         caller: &Caller,
@@ -109,7 +109,7 @@ impl Gateway {
         edition: &Arc<Edition>,
         standing: &Standing,
     ) -> Result<Arc<Live>, Unusable> {
-        match named.or_else(|| self.innermost_tie(caller)) {
+        match named {
             Some(id) => self.resume_on(caller, id, edition),
             None => self.implicit_run(caller, edition, standing).await,
         }
