@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from .processes import LOOPBACK, BenchError, Command, Server, free_port, output_of, serving
@@ -17,19 +19,39 @@ args = { text = { max_length = 2000000 } }
 decision = "allow"
 """
 
-# A URL, or a command to start.
-Upstream = str | Command
+
+@dataclass(frozen=True)
+class Plugin:
+    """A copy of this program is signed, and started with these arguments."""
+
+    command: Command
+    contract: tuple[str, ...] = ()
+
+
+# A URL, a command to start, or a plugin.
+Upstream = str | Command | Plugin
 
 
 class Gateway:
     def __init__(self, program: Path, folder: Path, upstreams: Mapping[str, Upstream]) -> None:
-        config = folder / "counterfoil.toml"
-        servers = (_server_table(name, upstream) for name, upstream in upstreams.items())
-        config.write_text("\n".join(['default = "deny"\n', *servers, RULE]), encoding="utf-8")
+        self.config = folder / "counterfoil.toml"
         self._folder = folder
         self._state = folder / "state"
-        self._command: Command = [program, "--config", config]
+        self._command: Command = [program, "--config", self.config]
         self.environment = {**os.environ, "COUNTERFOIL_HOME": str(self._state)}
+        publishers = [self._sign(name, it) for name, it in upstreams.items() if isinstance(it, Plugin)]
+        servers = (_server_table(name, upstream) for name, upstream in upstreams.items())
+        head = f'default = "deny"\npublishers = {json.dumps(publishers)}\n'
+        self.config.write_text("\n".join([head, *servers, RULE]), encoding="utf-8")
+
+    def _sign(self, name: str, plugin: Plugin) -> str:
+        """Returns the publisher's key."""
+        program, *arguments = map(str, plugin.command)
+        path, key = str(self._folder / name), str(self._folder / f"{name}.jwk")
+        shutil.copy(program, path)
+        publisher = self._run("key", "new", key).strip()
+        self._run("plugin", "sign", path, "--key", key, *plugin.contract, "--", *arguments)
+        return publisher
 
     def issue_token(self) -> str:
         return self._run("token", "issue", "--agent", AGENT, "--tools", "*").strip()
@@ -78,6 +100,8 @@ def _server_table(name: str, upstream: Upstream) -> str:
     settings: dict[str, str | list[str]]
     if isinstance(upstream, str):
         settings = {"url": upstream}
+    elif isinstance(upstream, Plugin):
+        settings = {"plugin": name, "args": list(map(str, upstream.command[1:]))}
     else:
         program, *arguments = map(str, upstream)
         settings = {"command": program, "args": arguments}

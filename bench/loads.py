@@ -14,6 +14,7 @@ class Route(Enum):
     GATEWAY = "counterfoil"
     READ_ONLY = "counterfoil, read_only tool"
     OTHER = "counterfoil, other tool"
+    PLUGIN = "counterfoil, plugin"
     NPX = "direct, npx -y"
     UNPROTECTED = "counterfoil, not pinned or confined"
     DISK = "disk"
@@ -39,6 +40,18 @@ class Calls:
     protocol: str = HANDSHAKE
     client: Transport = Transport.HTTP
     upstream: Transport = Transport.HTTP
+
+
+@dataclass(frozen=True)
+class Hop:
+    """One call between the gateway and its server, with a text of this size each way."""
+
+    text_bytes: int
+
+
+@dataclass(frozen=True)
+class Hang:
+    """From stopping a plugin's process to the failure of its call, less its heartbeat grace."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +94,7 @@ class Flush:
 class Load:
     name: str
     title: str
-    work: Calls | Listing | OneShot | Start | FirstList | Decide | Flush
+    work: Calls | Hop | Hang | Listing | OneShot | Start | FirstList | Decide | Flush
     routes: tuple[Route, ...]
 
 
@@ -112,14 +125,16 @@ STDIO_32 = Load(
     "stdio-32",
     "stdio to stdio, 32 in flight",
     Calls(32, client=Transport.STDIO, upstream=Transport.STDIO),
-    (Route.DIRECT, Route.READ_ONLY),
+    (Route.DIRECT, Route.READ_ONLY, Route.PLUGIN),
 )
 STDIO_1 = Load(
     "stdio-1",
     "stdio to stdio, 1 in flight",
     Calls(1, client=Transport.STDIO, upstream=Transport.STDIO),
-    (Route.DIRECT, Route.READ_ONLY),
+    (Route.DIRECT, Route.READ_ONLY, Route.PLUGIN),
 )
+HOP = Load("hop", "Gateway to tool and back, 16 MiB", Hop(16 << 20), (Route.READ_ONLY, Route.PLUGIN))
+HANG = Load("hang", "Noticing a hung plugin, past its grace", Hang(), (Route.PLUGIN,))
 LIST = Load(
     "list",
     "Warm list of 5,000 tools",
@@ -149,6 +164,8 @@ LOADS = (
     HTTP_STDIO_32,
     STDIO_32,
     STDIO_1,
+    HOP,
+    HANG,
     LIST,
     ONE_SHOT,
     START,

@@ -9,8 +9,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import nginx
-from .gateway import Gateway, Upstream
-from .loads import Calls, Decide, FirstList, Flush, Listing, OneShot, Route, Start, Transport, Trial
+from .gateway import Gateway, Plugin, Upstream
+from .hangs import measure_hangs
+from .loads import (
+    Calls,
+    Decide,
+    FirstList,
+    Flush,
+    Hang,
+    Hop,
+    Listing,
+    OneShot,
+    Route,
+    Start,
+    Transport,
+    Trial,
+)
 from .processes import LOOPBACK, BenchError, Command, Environment, Server, free_port, output_of, serving
 from .results import Sample
 from .starts import measure_first_list, measure_starts
@@ -40,6 +54,13 @@ class Rig:
     def tool_server(self, tools: int = BUILT_IN_TOOLS) -> Command:
         return [self.mcpload, "serve", "--tools", str(tools - BUILT_IN_TOOLS)]
 
+    def local_upstream(self, route: Route) -> Upstream:
+        return Plugin([self.mcpload, "plugin"]) if route is Route.PLUGIN else self.tool_server()
+
+    def example(self, name: str, arguments: Command, environment: Environment = None) -> Sample:
+        program = self.counterfoil.with_name("examples") / name
+        return dict(json.loads(output_of(name, [program, *arguments], environment)))
+
     def report(self, subcommand: str, arguments: Command, environment: Environment = None) -> Sample:
         output = output_of(f"mcpload {subcommand}", [self.mcpload, subcommand, *arguments], environment)
         return {name: value for name, value in json.loads(output).items() if value is not None}
@@ -63,8 +84,12 @@ def measure(trial: Trial, rig: Rig, folder: Path) -> Sample:
                 Gateway(rig.counterfoil, folder, {f"load{n}": command for n in range(servers)}), tools
             )
         case Decide(rules):
-            program = rig.counterfoil.with_name("examples") / "decide"
-            return dict(json.loads(output_of("decide", [program, str(rules)])))
+            return rig.example("decide", [str(rules)])
+        case Hop(text_bytes):
+            gateway = Gateway(rig.counterfoil, folder, {"load": rig.local_upstream(trial.route)})
+            return rig.example("hop", [gateway.config, str(text_bytes)], gateway.environment)
+        case Hang():
+            return measure_hangs(rig.counterfoil, rig.mcpload, folder)
         case Flush():
             return rig.report("flush", [folder])
 
@@ -85,7 +110,7 @@ def _baseline_calls(calls: Calls, route: Route, rig: Rig, folder: Path) -> Sampl
 def _gateway_calls(calls: Calls, route: Route, rig: Rig, folder: Path) -> Sample:
     load = _drive_arguments(calls, f"load__{route.tool}", rig)
     with ExitStack() as running:
-        upstream: Upstream = rig.tool_server()
+        upstream = rig.local_upstream(route)
         if calls.upstream is Transport.HTTP:
             upstream = running.enter_context(_http_tool_server(rig, folder, BUILT_IN_TOOLS)).url
         gateway = Gateway(rig.counterfoil, folder, {"load": upstream})

@@ -116,6 +116,27 @@ TARGETS = (
         Target(load.title, _own_p50(load), Bound("under", limit), "µs")
         for load, limit in ((loads.DECIDE_100, 5), (loads.DECIDE_10K, 20))
     ),
+    Target(
+        "A plugin's p50 over an MCP stdio server's, 1 in flight",
+        _relative("p50_us", loads.STDIO_1, Route.PLUGIN, to=Route.READ_ONLY),
+        Bound("at most", 1.1),
+    ),
+    Target(
+        "A plugin's rate over an MCP stdio server's, 32 in flight",
+        _relative("calls_per_s", loads.STDIO_32, Route.PLUGIN, to=Route.READ_ONLY),
+        Bound("at least", 0.9),
+    ),
+    Target(
+        "16 MiB over MCP stdio, over the same to a plugin",
+        _relative("p50_us", loads.HOP, to=Route.PLUGIN),
+        Bound("at least", 2),
+    ),
+    Target(
+        "A hung plugin is noticed after its grace, at worst",
+        lambda results: results.median(loads.HANG, Route.PLUGIN, "p99_us") / 1000,
+        Bound("under", 100),
+        "ms",
+    ),
     Target("p99 over p50, 1 caller", _one_caller_tail),
     Target("HTTP to stdio rate over nginx's HTTP to HTTP, 32 callers", _http_to_stdio_rate),
     Target("stdio rate over direct, 32 in flight", _relative("calls_per_s", loads.STDIO_32, to=Route.DIRECT)),

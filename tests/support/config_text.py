@@ -12,7 +12,7 @@ def config_text(config: Json) -> str:
 
 
 def _lines(config: Json) -> Iterator[str]:
-    sections = {key: value for key, value in config.items() if isinstance(value, dict | list)}
+    sections = {key: value for key, value in config.items() if isinstance(value, dict) or key == "rules"}
     yield from _pairs({key: value for key, value in config.items() if key not in sections})
     for name, server in config.get("servers", {}).items():
         yield from ("", f"[servers.{json.dumps(name)}]", *_pairs(server))

@@ -62,7 +62,7 @@ impl SigningKey {
         &self.public
     }
 
-    pub(crate) fn sign(&self, message: &[u8]) -> impl AsRef<[u8]> + use<> {
+    pub fn sign(&self, message: &[u8]) -> impl AsRef<[u8]> + use<> {
         self.pair.sign(message)
     }
 }
@@ -88,7 +88,7 @@ impl PublicKey {
         Digest::of(&[b"issuer\n", &self.0]).as_id()
     }
 
-    pub(crate) fn signed(&self, message: &[u8], signature: &[u8]) -> bool {
+    pub fn signed(&self, message: &[u8], signature: &[u8]) -> bool {
         UnparsedPublicKey::new(&ED25519, self.0).verify(message, signature).is_ok()
     }
 }

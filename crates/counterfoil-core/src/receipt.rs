@@ -121,9 +121,22 @@ pub struct Receipt {
     /// Only a result that has a budget is counted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens: Option<TokenCount>,
+    /// Each request that was sent for it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hops: Vec<Hop>,
     /// Absent if the gateway died during the call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_us: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hop {
+    pub protocol: String,
+    /// The id that the target saw.
+    pub request: String,
+    /// The id of the next gateway's receipt, or the salted digest of a plugin's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -195,7 +208,7 @@ impl Salt {
 impl Receipt {
     /// Of a call that has delivered nothing.
     pub fn unanswered(intent: Intent, outcome: Outcome) -> Self {
-        Self { intent, outcome, result: None, bytes: None, tokens: None, duration_us: None }
+        Self { intent, outcome, result: None, bytes: None, tokens: None, hops: Vec::new(), duration_us: None }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::mem::ManuallyDrop;
+use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::process::{self, Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -22,6 +23,8 @@ pub const NAME: &str = "counterfoil-keeper";
 /// Goes before the name of each variable meant for the leader, so that the likes of `LD_PRELOAD` miss the keeper.
 pub const PASS_ON: &str = "PASS_";
 
+/// The variable that holds an [`Image`](crate::Image)'s descriptor, and its kill grace in milliseconds.
+pub const IMAGE: &str = "COUNTERFOIL_IMAGE";
 /// Whether this executable knows to act as a keeper, so that it is safe to start it again.
 pub static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
 
@@ -38,10 +41,19 @@ pub fn run_if_keeper() {
     leader.args(args).env_clear().envs(env::vars_os().filter_map(|(name, value)| {
         Some((OsStr::from_bytes(name.as_bytes().strip_prefix(PASS_ON.as_bytes())?).to_owned(), value))
     }));
+    if image().is_some() {
+        leader.stdout(io::stderr());
+    }
     process::exit(platform::keep(leader).unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "cannot run {}: {error}", program.display());
         127
     }))
+}
+
+pub fn image() -> Option<(RawFd, Duration)> {
+    let text = env::var(IMAGE).ok()?;
+    let (file, kill_grace) = text.split_once(' ')?;
+    Some((file.parse().ok()?, Duration::from_millis(kill_grace.parse().ok()?)))
 }
 
 /// Looks after the process that `start` starts, and all of its descendants. Returns its status once they are gone.
@@ -74,11 +86,14 @@ async fn watch(start: impl FnOnce() -> io::Result<Child>) -> io::Result<i32> {
         _ = stop.recv() => {}
         _ = tokio::task::spawn_blocking(wait_for_launcher_to_go) => {}
     }
+    let (before_term, before_kill) = image().map_or((GRACE, GRACE), |(_, kill_grace)| (Duration::ZERO, kill_grace));
     // What a crashed server leaves behind may hold its pipes open, and so hide the crash.
-    let patience = if tree.status.is_some() { GRACE / 10 } else { GRACE };
-    let _ = timeout(GRACE, tree.leader_exit()).await;
-    tree.signal(Signal::TERM);
-    let _ = timeout(patience, tree.last_exit()).await;
+    let before_kill = if tree.status.is_some() { before_kill.min(GRACE / 10) } else { before_kill };
+    let _ = timeout(before_term, tree.leader_exit()).await;
+    if !before_kill.is_zero() {
+        tree.signal(Signal::TERM);
+        let _ = timeout(before_kill, tree.last_exit()).await;
+    }
     // Each round orphans the next generation, which comes to us.
     while !tree.reap() {
         tree.signal(Signal::KILL);

@@ -17,4 +17,4 @@ mod platform;
 pub use host_rule::{BadHostRule, HostRule};
 pub use keeper::run_if_keeper;
 pub use sandbox::{Enforced, Network, Sandbox, Unenforceable};
-pub use tree::{Launch, Pipes, ProcessTree};
+pub use tree::{Image, Launch, Pipes, ProcessTree, Reports};

@@ -21,6 +21,10 @@ pub fn instruct(_: &mut tokio::process::Command, _: &Sandbox, _: mpsc::Sender<St
     Err(io::Error::other(no_sandbox()))
 }
 
+pub fn bequeath(_: &mut Command, _: std::sync::Arc<std::fs::File>) -> io::Result<()> {
+    Err(io::Error::other("running a program from memory needs Linux"))
+}
+
 pub fn run_if_probe() {}
 
 pub fn keep(mut leader: Command) -> io::Result<i32> {

@@ -39,6 +39,7 @@ pub mod init;
 pub mod lock;
 pub mod mcp;
 pub mod oauth;
+pub mod plugin;
 pub mod runs;
 pub mod secrets;
 pub mod state;

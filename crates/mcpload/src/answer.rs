@@ -26,10 +26,10 @@ struct Params<'a> {
 }
 
 #[derive(Deserialize)]
-struct Arguments<'a> {
+pub struct Arguments<'a> {
     /// Left encoded, so that a reply costs one copy.
     #[serde(borrow)]
-    text: Option<&'a RawValue>,
+    pub text: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]

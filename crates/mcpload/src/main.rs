@@ -7,6 +7,7 @@ mod flush;
 mod http_client;
 mod latencies;
 mod list;
+mod plugin;
 mod protocol;
 mod serve;
 mod session;
@@ -25,6 +26,8 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>
 enum Cli {
     /// Run an MCP server whose tools return the text they are given.
     Serve(serve::Options),
+    /// Offer the same tools as a Counterfoil plugin.
+    Plugin,
     /// Call a tool in a closed loop, check every reply, and print one JSON line.
     Drive(drive::Options),
     /// Time a warm, complete tools/list, check its count, and print one JSON line.
@@ -42,6 +45,7 @@ fn run(cli: Cli) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     match cli {
         Cli::Serve(options) => runtime.block_on(serve::run(options)),
+        Cli::Plugin => plugin::run(),
         Cli::Drive(options) => runtime.block_on(drive::run(options)),
         Cli::List(options) => runtime.block_on(list::run(options)),
         Cli::Flush(options) => flush::run(&options),

@@ -28,6 +28,7 @@ pub fn keep(plan: &Plan, mut leader: Command) -> io::Result<i32> {
     // Being told to stop must not cut short the cleaning up.
     sys::hold_signals(true);
     let refusals = File::from(sys::inherit_only(plan.refusals)?);
+    keeper::image().map(|(file, _)| sys::pass_on(file)).transpose()?;
     let scratch =
         Scratch::beside(&sandbox.home).map_err(while_trying(format_args!("make {}", sandbox.home.display())))?;
     let cgroup = host.cgroup.as_ref().map(|cgroup| cgroup.divide(sandbox)).transpose();

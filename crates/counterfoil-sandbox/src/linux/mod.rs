@@ -82,6 +82,11 @@ pub fn instruct(
     Ok(())
 }
 
+pub fn bequeath(command: &mut Command, file: std::sync::Arc<fs::File>) -> io::Result<()> {
+    sys::bequeath(command, file);
+    Ok(())
+}
+
 pub fn keep(mut leader: Command) -> io::Result<i32> {
     match env::var_os(PLAN) {
         Some(plan) => confine::keep(&serde_json::from_slice(plan.as_encoded_bytes())?, leader),

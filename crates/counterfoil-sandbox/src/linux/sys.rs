@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code, reason = "this is the one place for it, and each use says why it is sound")]
 
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::{fs, io, mem, ptr};
@@ -64,7 +64,7 @@ pub fn spawn_after(
 }
 
 /// Leaves `descriptor` open, under the same number, in the process that `command` starts.
-pub fn bequeath(command: &mut Command, descriptor: OwnedFd) {
+pub fn bequeath(command: &mut Command, descriptor: impl AsFd + Send + Sync + 'static) {
     // SAFETY: the hook makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(move || Ok(fcntl_setfd(&descriptor, FdFlags::empty())?)) };
 }
@@ -75,6 +75,12 @@ pub fn inherit_only(descriptor: RawFd) -> io::Result<OwnedFd> {
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) })?;
     // SAFETY: the launcher left it open for this, and nothing else in the process knows of it.
     Ok(unsafe { OwnedFd::from_raw_fd(descriptor) })
+}
+
+/// Lets our children inherit this one all the same.
+pub fn pass_on(descriptor: RawFd) -> io::Result<()> {
+    // SAFETY: this only clears a flag on a descriptor.
+    Ok(checked(unsafe { libc::fcntl(descriptor, libc::F_SETFD, 0) }).map(drop)?)
 }
 
 fn held_signals() -> libc::sigset_t {

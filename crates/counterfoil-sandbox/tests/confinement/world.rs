@@ -137,9 +137,12 @@ impl Running<'_> {
         let Self { world, tree, mut pipes } = self;
         let outcome = async {
             let (mut stdout, mut stderr, mut blocked) = (String::new(), String::new(), Vec::new());
-            let read = tokio::join!(pipes.stdout.read_to_string(&mut stdout), pipes.stderr.read_to_string(&mut stderr));
+            let read = tokio::join!(
+                pipes.stdout.read_to_string(&mut stdout),
+                pipes.reports.stderr.read_to_string(&mut stderr)
+            );
             read.0.and(read.1).unwrap();
-            while let Some(destination) = pipes.blocked.recv().await {
+            while let Some(destination) = pipes.reports.blocked.recv().await {
                 blocked.push(destination);
             }
             Outcome { code: tree.end().await.unwrap().code(), stdout, stderr, blocked }

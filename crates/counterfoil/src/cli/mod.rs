@@ -11,6 +11,7 @@ mod log;
 mod login;
 mod output;
 mod plan;
+mod plugin;
 mod run;
 mod serve;
 mod status;
@@ -82,6 +83,9 @@ enum Command {
     /// Make a key for a holder or an approver, or rotate the gateway's
     #[command(subcommand)]
     Key(key::Command),
+    /// Sign, verify and check plugins
+    #[command(subcommand)]
+    Plugin(Box<plugin::Command>),
     /// Sign in to a remote server
     Login(login::Options),
     /// Forget the sign-in to a remote server
@@ -148,6 +152,7 @@ fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Resume => stop::set(context, false),
         Command::Token(command) => token::run(context, *command),
         Command::Key(command) => key::run(context, command),
+        Command::Plugin(command) => block_on(plugin::run(context, *command)),
         Command::Login(options) => block_on(login::login(context, options)),
         Command::Logout { server } => block_on(login::logout(context, &server)),
     }

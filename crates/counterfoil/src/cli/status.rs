@@ -101,8 +101,9 @@ impl Status {
 
     fn show(&self) -> std::io::Result<()> {
         let running = self.protocol.as_ref().filter(|_| self.error.is_none());
+        let family = |version: &str| if version.starts_with(char::is_numeric) { "MCP " } else { "" };
         let detail =
-            running.map(|version| format!(", {}, MCP {version}", counted(self.tools, "tool"))).unwrap_or_default();
+            running.map(|it| format!(", {}, {}{it}", counted(self.tools, "tool"), family(it))).unwrap_or_default();
         output::line("")?;
         output::line(format_args!(
             "{}: {}{detail}, {}",

@@ -30,6 +30,8 @@ pub enum CodeError {
     Timeout { tool: String, seconds: u64 },
     #[error("cannot use {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Plugin(#[from] crate::plugin::PackageError),
 }
 
 impl CodeError {

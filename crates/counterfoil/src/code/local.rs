@@ -40,20 +40,33 @@ impl Local {
         Ok(Runnable { notes: Vec::new(), ..local.tidied().runnable })
     }
 
+    /// For a program that is an open file, which needs no grant and no pin of its own.
+    pub fn in_memory(file: &Path, launch: &Launch) -> Result<Self> {
+        let mut local = Self::starting(file, launch)?;
+        if local.interpreter.is_none() {
+            local.runnable.code.clear();
+        }
+        Ok(local.tidied())
+    }
+
     fn program(launch: &Launch) -> Result<Self> {
         let file = program::find(&launch.program, launch)?;
-        let start = Start::of(&file, launch)?;
-        let is_script = !start.args.is_empty();
-        let interpreter = (is_script || language_of(&file).is_some()).then(|| start.program.clone());
+        let mut local = Self::starting(&file, launch)?;
+        if local.interpreter.as_ref() != Some(&file) {
+            local.add_file(&launch.program.to_string_lossy(), &file, launch)?;
+        }
+        Ok(local)
+    }
+
+    fn starting(file: &Path, launch: &Launch) -> Result<Self> {
+        let start = Start::of(file, launch)?;
+        let interpreter = (!start.args.is_empty() || language_of(file).is_some()).then(|| start.program.clone());
         let mut local = Self { runnable: start.runnable(&launch.args), interpreter, parts: Vec::new() };
         if let Some(interpreter) = &local.interpreter {
             local.runnable.code.extend(program::interpreter_code(interpreter));
             local.runnable.env.push(program::path_with(launch, interpreter, None));
         }
         local.add_user_packages(launch);
-        if is_script || local.interpreter.is_none() {
-            local.add_file(&launch.program.to_string_lossy(), &file, launch)?;
-        }
         Ok(local)
     }
 

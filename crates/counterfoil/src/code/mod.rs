@@ -12,6 +12,7 @@ mod interpreter;
 mod local;
 mod npm;
 mod pin;
+mod plugin;
 mod program;
 mod python;
 mod script;
@@ -25,6 +26,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use counterfoil_core::keys::PublicKey;
 use counterfoil_sandbox::Launch;
 
 use self::command::{Command, is_same};
@@ -35,6 +37,7 @@ use self::installs::{Check, Installs};
 use self::interpreter::Interpreters;
 use self::local::Local;
 pub use self::pin::CodePin;
+use crate::plugin::Package;
 
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
@@ -42,6 +45,8 @@ pub struct Source<'a> {
     pub launch: &'a Launch,
     /// Whether installing a package may run code of the package's own.
     pub install_scripts: bool,
+    /// For a plugin, the keys that may have signed it.
+    pub publishers: Option<&'a [PublicKey]>,
 }
 
 /// How to start a server's code directly.
@@ -54,6 +59,7 @@ pub struct Runnable {
     /// What it must be able to read in order to run.
     pub code: Vec<PathBuf>,
     pub notes: Vec<String>,
+    pub plugin: Option<Package>,
     verified: Vec<Hashed>,
 }
 
@@ -61,6 +67,14 @@ impl Runnable {
     /// Fails if the code has been touched since it was verified, even if it was then put back.
     pub fn check_unchanged(&self) -> Result<()> {
         self.verified.iter().try_for_each(Hashed::check_untouched)
+    }
+
+    /// Makes a launch start this code, and lets its sandbox read that.
+    pub fn apply_to(&self, launch: &mut Launch) {
+        (launch.program, launch.args) = (self.program.clone().into(), self.args.clone());
+        launch.env.retain(|(name, _)| self.env.iter().all(|(own, _)| own != name));
+        launch.env.extend(self.env.iter().cloned());
+        launch.sandbox.iter_mut().for_each(|sandbox| sandbox.code.extend(self.code.iter().cloned()));
     }
 
     fn tidy(&mut self) {
@@ -93,6 +107,9 @@ impl Depot {
     /// Pins what the command means now. A package is resolved afresh and installed, and an installed
     /// copy that was changed is replaced.
     pub fn pin(&self, source: &Source) -> Result<CodePin> {
+        if let Some(publishers) = source.publishers {
+            return self.pin_plugin(source.launch, publishers);
+        }
         let command = Command::parse(source.launch)?;
         let mut pin = CodePin::new(command.identity(source.launch));
         match &command {
@@ -118,6 +135,9 @@ impl Depot {
 
     /// Refuses changed code. A package that is absent is installed, exactly as pinned.
     pub fn verify(&self, source: &Source, pin: &CodePin) -> Result<Runnable> {
+        if let Some(publishers) = source.publishers {
+            return self.plugin(source.launch, publishers, Some(pin));
+        }
         let (mut runnable, interpreter) = match Command::parse(source.launch)? {
             Command::Other => self.local(source.launch, pin)?,
             command => {
@@ -125,16 +145,29 @@ impl Depot {
                 (runnable, Some(interpreter))
             }
         };
-        if let Some(path) = interpreter {
-            let (hashed, note) = self.interpreters.check(&path, pin, source.launch)?;
+        self.add_interpreter(&mut runnable, interpreter, pin, source.launch).map(|()| runnable)
+    }
+
+    fn add_interpreter(
+        &self,
+        runnable: &mut Runnable,
+        path: Option<PathBuf>,
+        pin: &CodePin,
+        launch: &Launch,
+    ) -> Result<()> {
+        if let Some(path) = path {
+            let (hashed, note) = self.interpreters.check(&path, pin, launch)?;
             runnable.verified.extend(hashed);
             runnable.notes.extend(note);
         }
-        Ok(runnable)
+        Ok(())
     }
 
     /// Checks nothing. A package is still installed once, so that it starts without a network.
     pub fn unpinned(&self, source: &Source) -> Result<Runnable> {
+        if let Some(publishers) = source.publishers {
+            return self.plugin(source.launch, publishers, None);
+        }
         let command = Command::parse(source.launch)?;
         if let Command::Other = command {
             return Local::unpinned(source.launch);

@@ -6,7 +6,7 @@ use counterfoil_core::digest::Digest;
 use serde::{Deserialize, Serialize};
 
 use super::command::{Command, is_same};
-use super::{Source, npm, uv};
+use super::{Source, npm, plugin, uv};
 
 /// Made to be committed: it holds nothing private, and nothing that is true only of one machine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub struct CodePin {
     pub(super) npm: Option<npm::Locked>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) pypi: Option<uv::Locked>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) plugin: Option<plugin::PluginPin>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,12 +34,16 @@ pub struct Interpreter {
 
 impl CodePin {
     pub(super) fn new(source: String) -> Self {
-        Self { source, interpreter: None, files: BTreeMap::new(), npm: None, pypi: None }
+        Self { source, interpreter: None, files: BTreeMap::new(), npm: None, pypi: None, plugin: None }
     }
 
     /// False if the config now names another package, program or script. Reads no file.
     pub fn is_for(&self, source: &Source) -> bool {
-        Command::parse(source.launch).is_ok_and(|command| is_same(&command.identity(source.launch), &self.source))
+        let identity = match source.publishers {
+            Some(_) => Ok(plugin::identity(source.launch)),
+            None => Command::parse(source.launch).map(|command| command.identity(source.launch)),
+        };
+        identity.is_ok_and(|identity| is_same(&identity, &self.source))
     }
 
     /// One line for each package or file.
@@ -46,6 +52,6 @@ impl CodePin {
         let files = self.files.iter().map(|(name, digest)| format!("{name} {digest:.16}", digest = digest.to_string()));
         let interpreter =
             self.interpreter.iter().map(|it| format!("{} (interpreter) {:.16}", it.name, it.blake3.to_string()));
-        packages.chain(files).chain(interpreter).collect()
+        self.plugin.iter().flat_map(plugin::PluginPin::lines).chain(packages).chain(files).chain(interpreter).collect()
     }
 }

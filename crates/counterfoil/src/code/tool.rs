@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{env, fs, io, thread};
 
 use counterfoil_core::text::visible;
-use counterfoil_sandbox::{Launch, Pipes};
+use counterfoil_sandbox::{Launch, Pipes, Reports};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::io::AsyncReadExt;
 
@@ -64,7 +64,7 @@ impl Tool {
 
 /// Its output if it succeeded, its complaint if it failed, and nothing if it ran out of time.
 async fn finish(launch: &Launch) -> io::Result<Option<std::result::Result<String, String>>> {
-    let (tree, Pipes { stdin, mut stdout, mut stderr, .. }) = launch.spawn()?;
+    let (tree, Pipes { stdin, mut stdout, reports: Reports { mut stderr, .. } }) = launch.spawn()?;
     drop(stdin);
     let (mut output, mut complaint) = (Vec::new(), Vec::new());
     let read = async { tokio::try_join!(stdout.read_to_end(&mut output), stderr.read_to_end(&mut complaint)) };

@@ -32,6 +32,8 @@ pub struct Limits {
     pub sessions: usize,
     pub processes: usize,
     pub open_calls: usize,
+    /// The calls that may wait for one of a plugin process's places.
+    pub plugin_queue: usize,
     /// The arguments of all open calls together.
     #[serde(deserialize_with = "bytes")]
     pub open_bytes: usize,
@@ -69,6 +71,7 @@ impl Default for Limits {
             sessions: 10_000,
             processes: 256,
             open_calls: 10_000,
+            plugin_queue: 1024,
             open_bytes: 256 << 20,
             pending_approvals: 20,
             refusals_per_hour: 1000,

@@ -18,6 +18,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, path};
 
 use counterfoil_core::approval::Approvers;
+use counterfoil_core::keys::PublicKey;
 use counterfoil_core::plan::{Class, Manifest};
 use counterfoil_core::rules::{Decision, Globs, Requirement, Rule, Rules};
 use counterfoil_sandbox::Launch;
@@ -35,7 +36,7 @@ pub use prices::Prices;
 pub use problem::ConfigError;
 pub use remote::{Address, Remote};
 pub use routes::{RouteConfig, RouteTarget};
-pub use server::{Local, Naming, ServerConfig, Transport, Upstream};
+pub use server::{Local, Naming, ServerConfig, Transport, Upstream, inherited_environment};
 
 use self::approvals::{ApproversTable, check_approvers};
 use self::authorization::AuthorizationTable;
@@ -50,6 +51,8 @@ use crate::secrets::looks_secret;
 pub struct Config {
     pub rules: Rules,
     pub servers: Vec<ServerConfig>,
+    /// The keys whose plugins may run.
+    pub publishers: Vec<PublicKey>,
     /// The folders that `context__read` may read, resolved. Without any, it is not listed.
     pub context_roots: Vec<PathBuf>,
     /// The class of what is in them.
@@ -85,6 +88,8 @@ struct File {
     default: Option<Spanned<Decision>>,
     #[serde(default)]
     servers: IndexMap<Spanned<String>, ServerTable>,
+    #[serde(default)]
+    publishers: Vec<Spanned<String>>,
     context: Option<ContextTable>,
     #[serde(default)]
     max_tokens: MaxTokensTable,
@@ -156,7 +161,7 @@ impl Config {
     pub fn wrapping(program: OsString, args: Vec<OsString>) -> Self {
         let name = Path::new(&program).file_name().unwrap_or_default().to_string_lossy().into();
         let launch = Launch { program, args, env: env::vars_os().collect(), folder: ".".into(), sandbox: None };
-        let local = Local { launch, env: Vec::new(), args: Vec::new(), install_scripts: false };
+        let local = Local { launch, env: Vec::new(), args: Vec::new(), install_scripts: false, publishers: None };
         let transport = Transport::Stdio(local.into());
         let upstream = Upstream { name, transport, folder: ".".into(), shared: false, sampling: true, pin: false };
         Self {
@@ -168,6 +173,7 @@ impl Config {
                 prices: Prices::default(),
                 manifest: Manifest { is_local: true, ..Manifest::default() },
             }],
+            publishers: Vec::new(),
             context_roots: Vec::new(),
             context_source: Class::Public,
             max_tokens: ToolBudgets::default(),
@@ -214,11 +220,17 @@ impl File {
             let resolved = path.read_dir().and_then(|_| path.canonicalize());
             resolved.map_err(|error| Problem::at(root.span(), format!("cannot open {}: {error}", path.display())))
         };
-        let servers: Vec<_> =
-            self.servers.into_iter().map(|(name, it)| it.check(&name, folder)).collect::<Result<_, _>>()?;
+        let key = |text: &Spanned<String>| text.get_ref().parse().map_err(|error| Problem::at(text.span(), error));
+        let publishers: Vec<PublicKey> = self.publishers.iter().map(key).collect::<Result<_, _>>()?;
+        let servers: Vec<_> = self
+            .servers
+            .into_iter()
+            .map(|(name, it)| it.check(&name, folder, &publishers))
+            .collect::<Result<_, _>>()?;
         Ok(Config {
             rules: rules.map_err(place)?,
             routes: check_routes(self.routes, &servers)?,
+            publishers,
             servers,
             context_source: self.context.as_ref().map(|context| context.source).unwrap_or_default(),
             context_roots: self

@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use counterfoil_core::budget::Currency;
+use counterfoil_core::keys::PublicKey;
 use counterfoil_core::names::{self, MAX_PREFIX_LENGTH};
 use counterfoil_core::plan::Manifest;
 use counterfoil_core::rules::Globs;
@@ -78,6 +79,8 @@ pub struct Local {
     /// The settings of `args`, by what stands for them in `launch`.
     pub args: Vec<(OsString, Setting)>,
     pub install_scripts: bool,
+    /// For a plugin, the keys that may have signed it.
+    pub publishers: Option<Vec<PublicKey>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -128,6 +131,7 @@ impl Upstream {
 #[serde(deny_unknown_fields)]
 pub struct ServerTable {
     command: Option<String>,
+    plugin: Option<PathBuf>,
     args: Option<Vec<Setting>>,
     env: Option<IndexMap<String, Setting>>,
     cwd: Option<PathBuf>,
@@ -153,11 +157,24 @@ pub struct ServerTable {
 }
 
 impl ServerTable {
-    pub fn check(mut self, name: &Spanned<String>, folder: &Path) -> Result<ServerConfig, Problem> {
+    pub fn check(
+        mut self,
+        name: &Spanned<String>,
+        folder: &Path,
+        publishers: &[PublicKey],
+    ) -> Result<ServerConfig, Problem> {
         let problem = |message: &str| Err(Problem::at(name.span(), format!("the server `{name}` {message}")));
-        let transport = match (self.command.take(), self.url.take()) {
+        let program = match (self.command.take(), &self.plugin) {
+            (Some(_), Some(_)) => return problem("has both a `command` and a `plugin`"),
+            (Some(command), None) if command.contains(' ') && !command.contains('/') => {
+                return problem("has a space in its `command`; put its arguments in `args`");
+            }
+            (Some(command), None) if !command.contains('/') => Some(command.into()),
+            (command, plugin) => command.map(PathBuf::from).or(plugin.clone()).map(|path| folder.join(path)),
+        };
+        let transport = match (program, self.url.take()) {
             (Some(_), None) if self.headers.is_some() || self.oauth.is_some() => {
-                return problem("has a `command`, so it takes no `headers` or `oauth`");
+                return problem("runs here, so it takes no `headers` or `oauth`");
             }
             (None, Some(_)) if self.args.is_some() || self.env.is_some() || self.cwd.is_some() => {
                 return problem("has a `url`, so it takes no `args`, `env` or `cwd`");
@@ -165,14 +182,11 @@ impl ServerTable {
             (None, Some(_)) if matches!(self.sandbox, Some(SandboxSetting::On(_))) => {
                 return problem("has a `url`, so it runs elsewhere, where no `sandbox` of ours can confine it");
             }
-            (Some(command), None) if command.contains(' ') && !command.contains('/') => {
-                return problem("has a space in its `command`; put its arguments in `args`");
-            }
-            (Some(command), None) => Transport::Stdio(self.local(command, folder).into()),
+            (Some(program), None) => Transport::Stdio(self.local(program, folder, publishers).into()),
             (None, Some(url)) => Transport::Http(
                 Remote::new(url, self.headers.unwrap_or_default(), self.oauth.unwrap_or_default())?.into(),
             ),
-            _ => return problem("needs either a `command` or a `url`"),
+            _ => return problem("needs one of `command`, `plugin` and `url`"),
         };
         let prefix = match self.prefix {
             None => names::prefix_for(name.get_ref()),
@@ -196,23 +210,33 @@ impl ServerTable {
         })
     }
 
-    fn local(&mut self, command: String, folder: &Path) -> Local {
+    fn local(&mut self, program: PathBuf, folder: &Path, publishers: &[PublicKey]) -> Local {
         let env: Vec<_> = self.env.take().into_iter().flatten().collect();
-        let inherited = INHERITED.iter().filter_map(|name| Some((OsString::from(name), env::var_os(name)?)));
+
         let plain = env.iter().filter_map(|(name, setting)| Some((name.into(), setting.plain()?.into())));
         let stand_in = |(place, setting): (usize, Setting)| {
             (setting.plain().map_or_else(|| format!("(secret argument {place})"), String::from).into(), setting)
         };
         let args: Vec<(OsString, _)> = self.args.take().into_iter().flatten().enumerate().map(stand_in).collect();
         let launch = Launch {
-            program: if command.contains('/') { folder.join(command).into() } else { command.into() },
+            program: program.into(),
             args: args.iter().map(|(text, _)| text.clone()).collect(),
-            env: inherited.chain(plain).collect::<BTreeMap<_, _>>().into_iter().collect(),
+            env: inherited_environment().chain(plain).collect::<BTreeMap<_, _>>().into_iter().collect(),
             folder: self.cwd.take().map_or(folder.into(), |cwd| folder.join(cwd)),
             sandbox: self.sandbox.take().unwrap_or_default().within(folder),
         };
-        Local { launch, env, args, install_scripts: self.install_scripts }
+        Local {
+            launch,
+            env,
+            args,
+            install_scripts: self.install_scripts,
+            publishers: self.plugin.as_ref().map(|_| publishers.into()),
+        }
     }
+}
+
+pub fn inherited_environment() -> impl Iterator<Item = (OsString, OsString)> {
+    INHERITED.iter().filter_map(|name| Some((name.into(), env::var_os(name)?)))
 }
 
 fn is_flag(argument: &str) -> bool {

@@ -75,7 +75,7 @@ pub fn explain(stop: Stop) -> Explained {
             Explained { outcome: Outcome::Error, is_for_the_model: false, ..not_run(Standing::Sound, error) }
         }
         Stop::Failed { server, failure: failure @ Failure::Refused(_) } => Explained {
-            denial: Some(format!("its server `{server}` is not as it is pinned")),
+            denial: Some(format!("its server `{server}` is not as it is pinned or signed")),
             ..not_run(Standing::Refused, as_error(&server, failure))
         },
         Stop::Failed { server, failure } => {
@@ -125,7 +125,7 @@ pub fn outcome_of(failure: &Failure) -> Outcome {
         Failure::TimedOut(_) => Outcome::Timeout,
         Failure::Lost(_) => Outcome::Unknown,
         Failure::Status { status, .. } if status.is_server_error() => Outcome::Unknown,
-        Failure::Status { .. } | Failure::Error(_) => Outcome::Error,
+        Failure::Status { .. } | Failure::Error(_) | Failure::Declined(_) => Outcome::Error,
     }
 }
 

@@ -1,8 +1,9 @@
 //! The last stage: sends a recorded call, to one target after another as far as that is safe.
 
 use std::future::pending;
+use std::sync::Arc;
 
-use counterfoil_core::json::Object;
+use counterfoil_core::json::{Json, Object};
 use counterfoil_core::receipt::Outcome;
 use counterfoil_core::run::Exposure;
 use jiff::Timestamp;
@@ -15,7 +16,8 @@ use super::record::{Record, Recorded};
 use super::stop::Stop;
 use super::{Access, Call, Method, delivery};
 use crate::context::Output;
-use crate::target::Failure;
+use crate::mcp::meta;
+use crate::target::{Failure, Origin, Trail};
 
 impl Access {
     pub(super) async fn dispatch(
@@ -57,13 +59,15 @@ impl Access {
                 Box::pin(self.gateway.expose(&judged.run, self.caller.agent(), exposure)).await?;
             }
             let Some(member) = &leg.member else { return Box::pin(self.run_built_in(aim, planned, record)).await };
-            let failure = match self.send(call, aim, planned, (leg, member), record.id()).await {
+            let failure = match self.send(call, aim, planned, (leg, member), record.trail()).await {
                 Ok(result) => return Ok(result.into()),
                 Err(failure) => failure,
             };
             let outcome = delivery::outcome_of(&failure);
             // An error is the tool's answer. Silence is not, and after it only what changes nothing may be sent again.
-            let may_go_on = outcome == Outcome::NotRun || leg.is_read_only && outcome != Outcome::Error;
+            let may_go_on = matches!(failure, Failure::Declined(_))
+                || outcome == Outcome::NotRun
+                || leg.is_read_only && outcome != Outcome::Error;
             let Some(next) = legs.next().filter(|_| may_go_on) else {
                 return Err(Stop::Failed { server: leg.server().into(), failure });
             };
@@ -78,7 +82,7 @@ impl Access {
         aim: &Aim,
         Planned { judged, max_tokens, .. }: &Planned,
         (leg, member): (&Leg, &Member),
-        receipt: uuid::Uuid,
+        trail: &Arc<Trail>,
     ) -> Result<Object, Failure> {
         let (instance, params, mirrors) = match &aim.task {
             Some(task) => {
@@ -91,10 +95,11 @@ impl Access {
                 (member.instance.clone(), params, leg.mirrors())
             }
         };
-        let origin = self.origin(call.client.clone(), call.log_level);
+        let origin = Origin { trail: Some(trail.clone()), ..self.origin(call.client.clone(), call.log_level) };
         let mut result = instance.request(call.method.name(), params, mirrors, &origin).await?;
+        result.object("_meta").get(meta::RECEIPT).and_then(Json::decode).inspect(|theirs| trail.link(*theirs));
         let earlier = || Earlier {
-            receipt,
+            receipt: trail.receipt,
             target: leg.name.clone(),
             run: Some(&judged.run.run).filter(|run| !run.is_implicit).map(|run| run.id),
             max_tokens: *max_tokens,

@@ -100,7 +100,7 @@ impl Access {
     }
 
     pub(super) fn origin(&self, client: Arc<dyn Client>, log_level: Option<Level>) -> Origin {
-        Origin { agent: self.caller.identity.clone(), dialect: self.dialect.clone(), log_level, client }
+        Origin { agent: self.caller.identity.clone(), dialect: self.dialect.clone(), log_level, client, trail: None }
     }
 
     pub(super) async fn freshen_all(&self, list: List, patience: Patience) -> Arc<Catalog> {

@@ -29,6 +29,7 @@ use super::stop::Stop;
 use super::{Access, Call, Caller, Gateway, Method, Reply};
 use crate::mcp::RpcError;
 use crate::state::new_id;
+use crate::target::Trail;
 
 /// These keep an entry far below the 65,535 bytes that a tile allows.
 const MAX_NAME: usize = 256;
@@ -41,6 +42,7 @@ pub struct Record<'a> {
     caller: &'a Caller,
     receipt: Receipt,
     payload: Payload,
+    trail: Arc<Trail>,
     started: Instant,
     bytes: usize,
     /// What its intent spends, and until that is written, its plan.
@@ -87,6 +89,7 @@ impl<'a> Record<'a> {
         let receipt = Receipt::unanswered(intent, Outcome::NotRun);
         let payload = Payload { salt, arguments: kept, evidence: None };
         let mut record = Self {
+            trail: Trail::new(receipt.intent.id, salt).into(),
             gateway,
             caller,
             receipt,
@@ -103,8 +106,8 @@ impl<'a> Record<'a> {
         record
     }
 
-    pub fn id(&self) -> Uuid {
-        self.receipt.intent.id
+    pub fn trail(&self) -> &Arc<Trail> {
+        &self.trail
     }
 
     pub fn grounds(&mut self) -> &mut Grounds {
@@ -130,9 +133,8 @@ impl<'a> Record<'a> {
     /// Keeps the signatures, so that anyone who is shown them can check them. Returns who gave them.
     pub fn note_approval(&mut self, approved: &Pending) -> &[String] {
         let signatures: Vec<_> = approved.votes.iter().map(|vote| &vote.signature).collect();
-        let evidence = self.payload.evidence.as_ref().and_then(Json::as_object).unwrap_or_default();
         self.keep_evidence(
-            evidence.with("proposal", approved.signed.as_str()).with("approvals", Json::of(&signatures)),
+            self.evidence().with("proposal", approved.signed.as_str()).with("approvals", Json::of(&signatures)),
         );
         let (grounds, approvers) = (self.grounds(), approved.votes.iter().map(|vote| vote.approver.clone()));
         (grounds.proposal, grounds.approved_by) =
@@ -142,12 +144,15 @@ impl<'a> Record<'a> {
 
     /// A plain digest could give away a short file, so it goes where it can be erased.
     pub fn note_read(&mut self, file: ContentId) {
-        let evidence = self.payload.evidence.as_ref().and_then(Json::as_object).unwrap_or_default();
-        self.keep_evidence(evidence.with("read", Json::of(&file)));
+        self.keep_evidence(self.evidence().with("read", Json::of(&file)));
     }
 
     pub fn note_fitted(&mut self, tokens: Option<TokenCount>, original: Option<Original>) {
         (self.receipt.tokens, self.with.original) = (tokens, original.map(Arc::new));
+    }
+
+    fn evidence(&self) -> Object {
+        self.payload.evidence.as_ref().and_then(Json::as_object).unwrap_or_default()
     }
 
     fn keep_evidence(&mut self, evidence: Object) {
@@ -300,6 +305,11 @@ impl<'a> Record<'a> {
         self.receipt.duration_us = self.started.elapsed().as_micros().try_into().ok();
         if let Some((_, counted)) = self.shared.take() {
             return counted;
+        }
+        let notes = self.trail.take();
+        self.receipt.hops = notes.hops;
+        if !notes.plugin_receipts.is_empty() {
+            self.keep_evidence(self.evidence().with("plugin_receipts", Json::of(&notes.plugin_receipts)));
         }
         let with = Belongings { terms: self.given_back(), ..self.with.clone() };
         self.gateway.store.finish_call(&self.receipt, self.payload.clone(), with)

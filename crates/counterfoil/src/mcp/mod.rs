@@ -35,6 +35,8 @@ pub mod meta {
     /// In a result that was cut, the arguments with which `context__expand` returns the rest.
     pub const REST: &str = "counterfoil/rest";
     pub const PENDING: &str = "counterfoil/pending";
+    /// The domain and code of a plugin's failure.
+    pub const FAILURE: &str = "counterfoil/failure";
 }
 
 /// How we name ourselves to clients and servers.

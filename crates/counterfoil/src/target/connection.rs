@@ -18,14 +18,14 @@ use super::open_requests::{Caller, Open, OpenRequests};
 use super::subscriptions::Watches;
 use super::supervisor::Supervisor;
 use super::wire::{Running, Wire};
-use super::{Failure, Hello, Origin};
+use super::{Failure, Hello, Origin, Target};
 use crate::config::Limits;
 use crate::lock::Pin;
 use crate::mcp::headers::Mirror;
 use crate::mcp::{self, Dialect, Level, Message, Request, Version, meta};
 use crate::secrets::Masks;
 
-pub const RETIRED: &str = "it was idle, and made way for another process (limits.processes)";
+pub const RETIRED: &str = "it made way for another process";
 
 pub struct Connection {
     pub supervisor: Arc<Supervisor>,
@@ -119,6 +119,10 @@ impl Connection {
         self.is_stateless() && self.wire.answers_each_request_apart()
     }
 
+    pub fn is_retired(&self) -> bool {
+        self.ending.get().is_some_and(|ending| ending == RETIRED)
+    }
+
     pub fn is_closed(&self) -> bool {
         self.ending.get().is_some()
     }
@@ -197,12 +201,31 @@ impl Connection {
         }
         self.stamp(&mut meta, method, origin);
         params.edit("_meta", |old| *old = meta);
-        let request = Message::Request(Request { id: Json::of(&id), method: method.into(), params });
+        let (target, trail) = (self.wire.target(), origin.and_then(|it| it.trail.as_ref()));
         // Hanging up is how the stateless era cancels over HTTP, and nothing may cancel a handshake.
-        guard.is_cancellable = self.is_greeted() && !self.needs_mirrors();
+        guard.is_cancellable = self.is_greeted() && !self.needs_mirrors() && target.is_none();
         let mut exchange = pin!(async {
-            self.wire.send(self, request, mirrors).await?;
-            reply.await.unwrap_or_else(|_| Err(Failure::Lost("its reply was lost".into())))
+            // A task may be polled for ever, and the request that made it says enough.
+            let trail = trail.filter(|_| method != "tasks/get");
+            trail.inspect(|trail| trail.depart(target.map_or("mcp", Target::protocol), id));
+            let outcome = match target {
+                Some(target) => self.invoke(target, id, &params, origin).await,
+                None => {
+                    async {
+                        self.wire
+                            .send(
+                                self,
+                                Message::Request(Request { id: Json::of(&id), method: method.into(), params }),
+                                mirrors,
+                            )
+                            .await?;
+                        reply.await.unwrap_or_else(|_| Err(Failure::Lost("its reply was lost".into())))
+                    }
+                    .await
+                }
+            };
+            trail.filter(|_| matches!(outcome, Err(Failure::NotSent(_)))).inspect(|trail| trail.turn_back());
+            outcome
         });
         if is_stream {
             return exchange.await;
@@ -214,7 +237,9 @@ impl Connection {
                 return outcome;
             }
             let last_progress = self.requests.lock().last_progress(id);
-            since = last_progress.filter(|last| *last > since).ok_or(Failure::TimedOut(limit))?;
+            since = last_progress
+                .filter(|last| *last > since)
+                .ok_or_else(|| Failure::TimedOut(format!("it made no progress for {limit:?} (limits.call_timeout)")))?;
         }
     }
 

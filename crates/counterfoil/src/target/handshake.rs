@@ -64,8 +64,9 @@ impl Opening {
     }
 
     /// What is still worth trying, on a new connection, after this failure.
-    pub fn after(self, failure: &Failure, supervisor: &Supervisor) -> Option<Self> {
-        match (self, failure, &supervisor.server.config.transport) {
+    pub fn after(self, failure: &Failure, connection: &Connection) -> Option<Self> {
+        match (self, failure, &connection.supervisor.server.config.transport) {
+            _ if connection.is_greeted() || connection.wire.target().is_some() => None,
             // Some older servers exit on a method that they do not know.
             (Self::Discover, Failure::Lost(_), Transport::Stdio(_)) => Some(Self::Initialize),
             (Self::Discover | Self::Initialize, Failure::Status { status, .. }, _) => {
@@ -78,6 +79,12 @@ impl Opening {
 }
 
 pub async fn shake(connection: &Arc<Connection>, opening: Opening) -> Result<(), Failure> {
+    if let Some(target) = connection.wire.target() {
+        target.tools().await?;
+        let capabilities = Object::default().with("tools", Json::EMPTY_OBJECT);
+        connection.set_hello(Hello { version: target.protocol().into(), capabilities, ..Hello::default() });
+        return Ok(());
+    }
     let is_refusal = |failure: &Failure| matches!(failure, Failure::Error(_) | Failure::Status { .. });
     let hello = match opening {
         Opening::EventStream => {

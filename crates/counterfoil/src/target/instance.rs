@@ -186,8 +186,11 @@ impl Instance {
         let (supervisor, Some(newest)) = (&self.supervisor, self.server().pin()) else { return };
         if let Some(connection) = supervisor.connection() {
             if connection.started_by.get().is_some_and(|pin| pin.code != newest.code) {
-                // The new code starts when it is next needed.
-                return connection.idle_since().into_iter().for_each(|_| connection.retire());
+                // The new code starts when it is next needed. Only a plugin can finish its calls meanwhile.
+                if connection.wire.target().is_some() || connection.idle_since().is_some() {
+                    connection.retire();
+                }
+                return;
             }
             *supervisor.last_hello.lock() = Some(connection.screened_hello());
         }

@@ -9,9 +9,10 @@ use super::wire::Endpoint;
 use super::{Failure, Server};
 use crate::code::{CodeError, CodePin, Depot, Runnable, Source};
 use crate::config::{Local, Transport};
+use crate::plugin::PackageError;
 
 pub enum Plan {
-    Process { launch: Box<Launch>, code: Option<Runnable> },
+    Process { launch: Box<Launch>, code: Option<Box<Runnable>> },
     Remote(Arc<Endpoint>),
 }
 
@@ -33,17 +34,18 @@ impl Server {
         self.enforced().transpose().map_err(|error| Failure::NotSent(error.to_string()))?;
         let code = match code.cloned() {
             Some(pin) => Some(self.in_depot(local, move |depot, source| depot.verify(source, &pin)).await?),
-            None if local.launch.sandbox.is_some() => Some(self.in_depot(local, Depot::unpinned).await?),
+            None if local.launch.sandbox.is_some() || local.publishers.is_some() => {
+                Some(self.in_depot(local, Depot::unpinned).await?)
+            }
             None => None,
         };
-        let mut launch = local.launch.clone();
-        let mut env: BTreeMap<_, _> = std::mem::take(&mut launch.env).into_iter().collect();
+        let mut launch =
+            Launch { sandbox: local.launch.sandbox.clone().map(|grants| self.sandbox(grants)), ..local.launch.clone() };
         if let Some(code) = &code {
-            (launch.program, launch.args) = (code.program.clone().into(), code.args.clone());
-            env.extend(code.env.iter().cloned());
-            launch.sandbox = launch.sandbox.map(|grants| self.sandbox(grants, code));
+            code.apply_to(&mut launch);
             code.notes.clone_into(&mut self.notes.lock());
         }
+        let mut env: BTreeMap<_, _> = std::mem::take(&mut launch.env).into_iter().collect();
         let (folder, masks) = (&self.config.folder, &self.host.masks);
         for (name, secret) in local.env.iter().filter(|(_, setting)| setting.plain().is_none()) {
             env.insert(name.into(), secret.fetch(name, folder, masks).await.map_err(Failure::NotSent)?.into());
@@ -53,7 +55,7 @@ impl Server {
             launch.args.iter_mut().filter(|arg| *arg == stand_in).for_each(|arg| *arg = secret.as_str().into());
         }
         launch.env = env.into_iter().collect();
-        Ok(Plan::Process { launch: launch.into(), code })
+        Ok(Plan::Process { launch: launch.into(), code: code.map(Box::new) })
     }
 
     /// What the server's command means now. For a package, this installs the newest that it allows.
@@ -75,20 +77,24 @@ impl Server {
     }
 
     fn code_failure(&self, error: &CodeError) -> Failure {
-        match error.is_changed_code() {
-            true => Failure::Refused(format!("{error}. If you expected that, {}", self.how_to_accept())),
-            false => Failure::NotSent(self.host.masks.text(&error.to_string()).into()),
+        match error {
+            CodeError::Changed(_) => {
+                Failure::Refused(format!("{error}. If you expected that, {}", self.how_to_accept()))
+            }
+            CodeError::Plugin(cause) if !matches!(cause, PackageError::Unreadable { .. }) => {
+                Failure::Refused(cause.to_string())
+            }
+            _ => Failure::NotSent(self.host.masks.text(&error.to_string()).into()),
         }
     }
 
-    fn sandbox(&self, grants: Sandbox, runnable: &Runnable) -> Sandbox {
+    fn sandbox(&self, grants: Sandbox) -> Sandbox {
         // Whoever could replace the gateway's executable would be outside the sandbox at its next start.
-        let gateway = std::env::current_exe().ok().filter(|path| path.exists());
-        let code = runnable.code.iter().cloned().chain(gateway).collect();
+        let code = std::env::current_exe().into_iter().filter(|path| path.exists()).collect();
         Sandbox { code, hidden: self.host.hidden.read().clone(), home: self.folder.join("home"), ..grants }
     }
 }
 
 pub fn source(local: &Local) -> Source<'_> {
-    Source { launch: &local.launch, install_scripts: local.install_scripts }
+    Source { launch: &local.launch, install_scripts: local.install_scripts, publishers: local.publishers.as_deref() }
 }

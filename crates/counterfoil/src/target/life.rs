@@ -33,7 +33,7 @@ impl Supervisor {
             match outcome {
                 Ok(outcome) => return Ok((outcome, last_words)),
                 Err(refusal @ Failure::Refused(_)) => return Err(refusal),
-                Err(failure) => match opening.after(&failure, self).filter(|_| !connection.is_greeted()) {
+                Err(failure) => match opening.after(&failure, &connection) {
                     Some(other) => opening = other,
                     None => {
                         let notes: String =

@@ -1,4 +1,4 @@
-//! What calls are sent to: MCP servers, and the tools that are built in.
+//! What calls are sent to: MCP servers, and [`Target`]s of other protocols.
 //!
 //! A [`Server`] of the config has an [`Instance`] for each tenant. An instance keeps one connection
 //! alive over a wire, and the bridge translates when client and server are of different eras.
@@ -8,6 +8,7 @@ mod bridge;
 mod capacity;
 mod connection;
 mod definition;
+mod foreign;
 mod handshake;
 mod inbound;
 mod instance;
@@ -23,11 +24,11 @@ mod screening;
 mod server;
 mod subscriptions;
 mod supervisor;
+mod trail;
 mod wire;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::StatusCode;
 use parking_lot::RwLock;
@@ -37,11 +38,13 @@ use tokio_util::task::TaskTracker;
 
 pub use audience::Audience;
 pub use definition::{Item, fit_to_handshake_era};
+pub use foreign::{Invocation, Target};
 pub use handshake::Hello;
 pub use instance::{Instance, Patience, Report};
 pub use pinning::{Locked, Update};
 pub use server::Server;
 pub use subscriptions::Subscription;
+pub use trail::Trail;
 
 use crate::code::Depot;
 use crate::config::Limits;
@@ -80,6 +83,8 @@ pub struct Origin {
     /// The least severe log message that the client has asked for.
     pub log_level: Option<Level>,
     pub client: Arc<dyn Client>,
+    /// Absent for a request that gets no receipt.
+    pub trail: Option<Arc<Trail>>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -90,7 +95,10 @@ pub enum Failure {
     /// The request did not reach the server, so it is safe to send again.
     #[error("{0}")]
     NotSent(String),
-    /// Its pin stands in the way.
+    /// The target says that it did nothing, so another may be tried.
+    #[error("{0}")]
+    Declined(String),
+    /// Its pin, or its signature, stands in the way.
     #[error("{0}")]
     Refused(String),
     #[error("it answered HTTP {status}{detail}")]
@@ -98,8 +106,8 @@ pub enum Failure {
     /// The request may have run.
     #[error("{0}")]
     Lost(String),
-    #[error("it made no progress for {0:?} (limits.call_timeout)")]
-    TimedOut(Duration),
+    #[error("{0}")]
+    TimedOut(String),
 }
 
 impl From<RpcError> for Failure {

@@ -26,7 +26,14 @@ pub async fn fetch(
     let (limits, method) = (connection.limits(), list.method());
     let (mut params, mut fruitless, mut bytes) = (Object::default(), 0, 0);
     loop {
-        let page = match connection.request_for_self(method, params.clone()).await {
+        let page = match connection.wire.target() {
+            Some(target) => target
+                .tools()
+                .await
+                .map(|tools| connection.masks().json(Object::default().with(list.key(), Json::array(&tools)).into())),
+            None => connection.request_for_self(method, params.clone()).await,
+        };
+        let page = match page {
             Err(failure) if failure.code() == Some(RpcError::UNKNOWN_METHOD) => return Ok(items),
             page => page?.detached(),
         };

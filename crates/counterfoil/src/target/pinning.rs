@@ -79,7 +79,9 @@ impl Server {
         connection: &Arc<Connection>,
         code: Option<CodePin>,
     ) -> Result<Arc<Pin>, Failure> {
-        let seen_with = vec![ClientKind::of(connection.dialect())];
+        // Only an MCP server is told who its client is.
+        let seen_with =
+            Vec::from_iter(connection.wire.target().is_none().then(|| ClientKind::of(connection.dialect())));
         let pin = self.save(Pin { seen_with, ..self.observe(connection, code.clone()).await? }, None).await?;
         if pin.code != code {
             return Err(Failure::NotSent("another process has just pinned other code for it".into()));

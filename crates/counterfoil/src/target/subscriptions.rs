@@ -134,7 +134,7 @@ impl Connection {
     ) -> Result<Option<AbortOnDropHandle<()>>, Failure> {
         let (connection, (verdict, mut verdicts)) = (self.clone(), mpsc::channel(1));
         let client = Arc::new(Acknowledgement(verdict.clone()));
-        let origin = Origin { agent: "".into(), dialect: self.dialect().clone(), log_level: None, client };
+        let origin = Origin { agent: "".into(), dialect: self.dialect().clone(), log_level: None, client, trail: None };
         let stream = self.spawn(async move {
             let params = Object::default().with("notifications", filter);
             loop {

@@ -44,7 +44,9 @@ fn only_the_words_that_choose_code_identify_a_command() {
 #[test]
 fn a_pin_outlasts_a_change_of_home_but_not_of_script() {
     let launch = launch("node /srv/me/code/a.js", Path::new("/config"));
-    let is_for = |pinned: &str| CodePin::new(pinned.into()).is_for(&Source { launch: &launch, install_scripts: false });
+    let is_for = |pinned: &str| {
+        CodePin::new(pinned.into()).is_for(&Source { launch: &launch, install_scripts: false, publishers: None })
+    };
     assert!(is_for("node ~/code/a.js"));
     assert!(!is_for("node ~/code/b.js") && !is_for("node ./a.js") && !is_for("node"));
 }

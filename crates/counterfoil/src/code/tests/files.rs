@@ -27,11 +27,11 @@ impl Machine {
     }
 
     fn pin(&self, line: &str) -> CodePin {
-        self.depot.pin(&Source { launch: &launch(line, &self.root), install_scripts: false }).unwrap()
+        self.depot.pin(&Source { launch: &launch(line, &self.root), install_scripts: false, publishers: None }).unwrap()
     }
 
     fn verify(&self, line: &str, pin: &CodePin) -> Result<Runnable> {
-        self.depot.verify(&Source { launch: &launch(line, &self.root), install_scripts: false }, pin)
+        self.depot.verify(&Source { launch: &launch(line, &self.root), install_scripts: false, publishers: None }, pin)
     }
 
     fn code(&self, runnable: &Runnable) -> Vec<String> {

@@ -34,6 +34,10 @@ pub async fn relay(
     if let Some(level) = origin.log_level {
         Box::pin(connection.lower_log_level(level)).await;
     }
+    if connection.wire.target().is_some() {
+        let result = super::foreign::as_final(relay.send(params).await?);
+        return Ok(if origin.dialect.version.is_stateless() { result } else { for_handshake_era(result) });
+    }
     match (origin.dialect.version.is_stateless(), connection.is_stateless()) {
         (false, false) => relay.send(params).await,
         (true, true) => {

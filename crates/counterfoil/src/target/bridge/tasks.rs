@@ -87,7 +87,7 @@ struct OpenTask {
 
 impl OpenTask {
     fn new(connection: &Arc<Connection>, origin: &Origin, id: Json) -> Self {
-        let origin = Origin { client: Arc::new(crate::mcp::Nobody), ..origin.clone() };
+        let origin = Origin { client: Arc::new(crate::mcp::Nobody), trail: None, ..origin.clone() };
         Self { connection: Some(connection.clone()), origin, params: Object::default().with("taskId", id) }
     }
 

@@ -1,45 +1,68 @@
-//! How messages reach a server: pipes, streamable HTTP, or the older HTTP+SSE.
+//! How messages reach a server: pipes, streamable HTTP, the older HTTP+SSE, or another protocol altogether.
 
 mod endpoint;
 mod events;
 mod http;
+mod plugin;
+mod process;
 mod stdio;
 
 use std::sync::Arc;
 
+use tokio_util::task::AbortOnDropHandle;
+
 pub use self::endpoint::Endpoint;
 use self::http::HttpWire;
-use self::stdio::Process;
-pub use self::stdio::StderrTail;
-use super::Failure;
+use self::plugin::Plugin;
+use self::process::Process;
+pub use self::process::StderrTail;
 use super::connection::Connection;
 use super::launcher::Plan;
+use super::{Failure, Target};
 use crate::mcp::headers::Mirror;
 use crate::mcp::{Message, Outbox};
+use crate::plugin::Session;
 
 pub enum Wire {
     Pipes(Outbox),
     Http(HttpWire),
+    Foreign(Arc<dyn Target>),
 }
 
 /// What has to be cleared away when a connection ends.
-pub struct Running(Option<Process>);
+pub enum Running {
+    Nothing,
+    /// With the task that reads its output.
+    Server(Process, AbortOnDropHandle<()>),
+    Plugin(Process, Arc<Session>),
+}
 
 impl Wire {
     pub fn open(
         plan: &Plan,
         connect: impl FnOnce(Self) -> Arc<Connection>,
     ) -> Result<(Arc<Connection>, Running), Failure> {
-        match plan {
-            Plan::Process { launch, .. } => {
-                let (outbox, letters) = Outbox::new();
-                let connection = connect(Self::Pipes(outbox));
-                connection.supervisor.server.host.capacity.admit(&connection, connection.limits())?;
-                let process = Process::start(launch, &connection, letters)?;
-                Ok((connection, Running(Some(process))))
+        let (launch, code) = match plan {
+            Plan::Process { launch, code } => (launch, code),
+            Plan::Remote(endpoint) => {
+                return Ok((connect(Self::Http(HttpWire::new(endpoint.clone()))), Running::Nothing));
             }
-            Plan::Remote(endpoint) => Ok((connect(Self::Http(HttpWire::new(endpoint.clone()))), Running(None))),
-        }
+        };
+        let admitted = |wire| {
+            let connection = connect(wire);
+            connection.supervisor.server.host.capacity.admit(&connection, connection.limits()).map(|()| connection)
+        };
+        let (running, connection) = match code.as_ref().and_then(|code| code.plugin.as_ref()) {
+            Some(package) => {
+                let plugin = Arc::new(Plugin::default());
+                admitted(Self::Foreign(plugin.clone())).map(|it| (plugin.start(launch, package, &it), it))?
+            }
+            None => {
+                let (outbox, letters) = Outbox::new();
+                admitted(Self::Pipes(outbox)).map(|it| (stdio::start(launch, &it, letters), it))?
+            }
+        };
+        Ok((connection, running.map_err(|error| Failure::NotSent(format!("it cannot be run: {error}")))?))
     }
 
     /// For a request over streamable HTTP, this lasts until its reply has been received.
@@ -55,6 +78,7 @@ impl Wire {
                 false => Err(Failure::NotSent(connection.closed().await)),
             },
             Self::Http(wire) => wire.post(connection, message, mirrors).await,
+            Self::Foreign(_) => Err(Failure::NotSent("it does not speak MCP".into())),
         }
     }
 
@@ -73,6 +97,10 @@ impl Wire {
         self.http().is_some_and(HttpWire::is_streamable)
     }
 
+    pub fn target(&self) -> Option<&dyn Target> {
+        if let Self::Foreign(target) = self { Some(&**target) } else { None }
+    }
+
     fn http(&self) -> Option<&HttpWire> {
         if let Self::Http(wire) = self { Some(wire) } else { None }
     }
@@ -85,9 +113,10 @@ impl Running {
         if let Some(wire) = connection.wire.http() {
             wire.end_session().await;
         }
-        match self.0 {
-            Some(process) => process.end().await,
-            None => String::new(),
+        match self {
+            Self::Nothing => String::new(),
+            Self::Server(process, _reading) => process.end().await,
+            Self::Plugin(process, session) => plugin::end(process, session, connection).await,
         }
     }
 }
