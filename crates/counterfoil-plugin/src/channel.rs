@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
+use std::thread;
 
 use bytes::{Buf, Bytes, BytesMut};
 use rustix::io::retry_on_intr;
@@ -13,7 +14,7 @@ use rustix::net::{
     recvmsg, sendmsg,
 };
 
-use crate::{Carriage, Frame, Header, MAX_FRAME, MAX_INLINE, WireError, sealed};
+use crate::{Carriage, Frame, Hash, Header, MAX_FRAME, MAX_INLINE, WireError, content_id, sealed};
 
 const READ_SIZE: usize = 64 << 10;
 /// A descriptor comes with its own packet, so more than a few that wait are strays.
@@ -37,11 +38,13 @@ pub enum Payload {
 impl Payload {
     pub const NONE: Self = Self::Inline(Bytes::new());
 
-    pub fn new(content: Bytes) -> io::Result<Self> {
-        match content.len() {
-            ..=MAX_INLINE => Ok(Self::Inline(content)),
-            _ => sealed::new("payload", &content).map(Self::Sealed),
-        }
+    /// Returns its content id too.
+    pub fn new(content: &Bytes) -> io::Result<(Hash, Self)> {
+        let (id, payload) = while_hashing(content, || match content.len() {
+            ..=MAX_INLINE => Ok(Self::Inline(content.clone())),
+            _ => sealed::new("payload", content).map(Self::Sealed),
+        });
+        Ok((id, payload?))
     }
 
     /// What an Invoke says of it.
@@ -49,13 +52,23 @@ impl Payload {
         matches!(self, Self::Sealed(_)).then(|| "memfd".into())
     }
 
-    /// Nothing has been read of a sealed one yet, so its length can still be refused.
     pub fn into_bytes(self) -> Result<Bytes, WireError> {
         match self {
             Self::Inline(content) => Ok(content),
             Self::Sealed(file) => sealed::map(&file).or(Err(WireError::Payload("its lease is not a sealed memfd"))),
         }
     }
+}
+
+/// Does some work, and finds a payload's content id: on another thread meanwhile, if it is large enough to be worth one.
+pub fn while_hashing<T>(content: &[u8], work: impl FnOnce() -> T) -> (Hash, T) {
+    if content.len() < 1 << 20 {
+        return (content_id(content), work());
+    }
+    thread::scope(|scope| {
+        let (hashing, outcome) = (thread::Builder::new().spawn_scoped(scope, || content_id(content)), work());
+        (hashing.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| content_id(content)), outcome)
+    })
 }
 
 pub struct Reader {

@@ -143,7 +143,7 @@ fn payloads_arrive_with_their_own_frames_and_only_sealed() {
         (Writer::default(), Reader::default(), [3, MAX_INLINE + 1, 1 << 20, 0, MAX_INLINE]);
     let frame = |sequence| Frame::Heartbeat { sequence, time: 1 };
     for size in sizes {
-        writer.push(&frame(size as u64).encode(64).unwrap(), Payload::new(vec![7; size].into()).unwrap());
+        writer.push(&frame(size as u64).encode(64).unwrap(), Payload::new(&vec![7; size].into()).unwrap().1);
     }
     writer.flush(near).unwrap();
     while reader.fill(&far).unwrap() {}

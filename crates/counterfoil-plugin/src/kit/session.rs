@@ -9,12 +9,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::relay::Relay;
 use super::{Call, Plugin};
 use crate::channel::{Packet, Payload, Reader, Writer};
-use crate::{Complete, Failure, Frame, Hash, Invoke, Lifecycle, MAX_FRAME, clock, content_id};
+use crate::{Complete, Failure, Frame, Invoke, Lifecycle, MAX_FRAME, MAX_INLINE, clock, content_id};
 
 type Result<T = ()> = std::result::Result<T, Box<dyn Error>>;
 
@@ -52,7 +53,7 @@ pub fn serve(plugin: Plugin) -> Result {
     let contract = manifest.contract;
     (session.max_frame, session.reader.get_mut().max_frame) = (contract.max_frame, contract.max_frame);
     let tools: Vec<_> = session.plugin.tools.values().map(|(definition, _)| definition).collect();
-    let description = Payload::new(serde_json::to_vec(&serde_json::json!({"tools": tools}))?.into())?;
+    let (_, description) = Payload::new(&serde_json::to_vec(&serde_json::json!({"tools": tools}))?.into())?;
     session.push(&Frame::Ready { nonce, process: process::id().into() }, description)?;
 
     // Twice as often as promised, as the grace may be no longer than the interval.
@@ -115,7 +116,10 @@ impl Session {
     }
 
     fn answer(&self, invoke: &Invoke, payload: Payload, mut call: Call) -> Result {
-        let (request, outcome) = (invoke.request, self.run(invoke, payload, &mut call));
+        // Both are held until the answer has gone, as freeing large ones takes milliseconds.
+        let arguments = payload.into_bytes().ok();
+        let output = self.run(invoke, arguments.as_deref(), &mut call).map(Bytes::from);
+        let (request, outcome) = (invoke.request, output.clone().and_then(|output| Ok(Payload::new(&output)?)));
         let complete = |output, receipt, failure| Frame::Complete(Complete { request, output, receipt, failure });
         let queued = match outcome {
             Ok((id, output)) => self.push(&complete(Some(id), call.receipt, None), output),
@@ -129,12 +133,15 @@ impl Session {
             let failure = Failure::of_protocol("unsendable", "its answer fits no frame");
             self.push(&complete(None, Vec::new(), Some(failure)), Payload::NONE)?;
         }
+        if invoke.lease.is_some() || output.as_ref().is_ok_and(|output| output.len() > MAX_INLINE) {
+            self.flush()?;
+        }
         self.settle(|calls| drop(calls.open.remove(&request)))
     }
 
-    fn run(&self, invoke: &Invoke, payload: Payload, call: &mut Call) -> std::result::Result<(Hash, Payload), Failure> {
+    fn run(&self, invoke: &Invoke, arguments: Option<&[u8]>, call: &mut Call) -> std::result::Result<Vec<u8>, Failure> {
         let refusal = |code, message| Failure::of_protocol(code, message).retryable();
-        let arguments = payload.into_bytes().ok().filter(|arguments| content_id(arguments) == invoke.payload);
+        let arguments = arguments.filter(|arguments| content_id(arguments) == invoke.payload);
         let arguments =
             arguments.ok_or_else(|| refusal("wrong_content_id", "the payload is not the one that is named"))?;
         let (_, tool) =
@@ -143,8 +150,7 @@ impl Session {
             return Err(refusal("deadline_exceeded", "its deadline had passed"));
         }
         let panicked = |_| Err(Failure::new("panicked", "the tool panicked"));
-        let output = catch_unwind(AssertUnwindSafe(|| tool(&arguments, call))).unwrap_or_else(panicked)?;
-        Ok((content_id(&output), Payload::new(output.into())?))
+        catch_unwind(AssertUnwindSafe(|| tool(arguments, call))).unwrap_or_else(panicked)
     }
 
     /// Makes a change, and exits if that leaves nothing to drain.

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use counterfoil_core::json::Json;
-use counterfoil_plugin::channel::{Packet, Payload, Reader};
-use counterfoil_plugin::{Complete, Frame, Lifecycle, WireError, content_id};
+use counterfoil_plugin::channel::{Packet, Payload, Reader, while_hashing};
+use counterfoil_plugin::{Complete, Frame, Lifecycle, WireError};
 use tokio::io::Interest;
 use tokio::time::{Instant, sleep};
 
@@ -117,9 +117,10 @@ impl Session {
         if bytes.len() > limit {
             return Ok(Err(Fault::OversizedOutput(limit)));
         }
-        if id.is_some_and(|id| id != content_id(&bytes)) {
+        let (found, json) = while_hashing(&bytes, || Json::parse(bytes.clone()));
+        if id.is_some_and(|id| id != found) {
             return Err(Fault::WrongContentId);
         }
-        Ok(Json::parse(bytes).ok().filter(Json::is_object).ok_or(Fault::InvalidOutput))
+        Ok(json.ok().filter(Json::is_object).ok_or(Fault::InvalidOutput))
     }
 }

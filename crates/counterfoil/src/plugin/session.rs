@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use counterfoil_core::json::Json;
 use counterfoil_plugin::channel::{Payload, Writer};
-use counterfoil_plugin::{Failure, Frame, Hash, Invoke, Lifecycle, MAX_FRAME, Manifest, Teardown, clock, content_id};
+use counterfoil_plugin::{Failure, Frame, Hash, Invoke, Lifecycle, MAX_FRAME, Manifest, Teardown, clock};
 use counterfoil_sandbox::{Image, Launch, ProcessTree, Reports};
 use parking_lot::Mutex;
 use tokio::io::Interest;
@@ -146,8 +146,8 @@ impl Session {
     /// Waits for a place. `alter` is for the conformance cases.
     pub(super) async fn send(self: &Arc<Self>, request: Request<'_>, alter: fn(&mut Invoke)) -> Result<Sent, Fault> {
         let place = self.places.clone().acquire_owned().await.or(Err(Fault::Draining))?;
-        let (id, content) = (request.id, content_id(&request.arguments));
-        let payload = Payload::new(request.arguments).map_err(|error| Fault::NoMemory(error.kind()))?;
+        let id = request.id;
+        let (content, payload) = Payload::new(&request.arguments).map_err(|error| Fault::NoMemory(error.kind()))?;
         let mut invoke = Invoke {
             request: id,
             invocation: request.invocation,
