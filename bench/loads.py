@@ -15,6 +15,10 @@ class Route(Enum):
     READ_ONLY = "counterfoil, read_only tool"
     OTHER = "counterfoil, other tool"
     PLUGIN = "counterfoil, plugin"
+    OPENAI = "counterfoil, openai"
+    OPENAI_CHAT = "counterfoil, openai-chat"
+    ANTHROPIC = "counterfoil, anthropic"
+    A2A = "counterfoil, a2a"
     NPX = "direct, npx -y"
     UNPROTECTED = "counterfoil, not pinned or confined"
     DISK = "disk"
@@ -26,6 +30,13 @@ class Route(Enum):
     @property
     def tool(self) -> str:
         return "write" if self is Route.OTHER else "echo"
+
+
+# The edges besides MCP. Each calls the read_only tool.
+EDGES = {
+    route: route.value.partition(", ")[2]
+    for route in (Route.OPENAI, Route.OPENAI_CHAT, Route.ANTHROPIC, Route.A2A)
+}
 
 
 class Transport(Enum):
@@ -107,11 +118,11 @@ class Trial:
 # Only Counterfoil tells the two tools apart, so the others are measured with one.
 EVERY_ROUTE = (Route.DIRECT, Route.NGINX, Route.READ_ONLY, Route.OTHER)
 
-HTTP_32 = Load("http-32", f"HTTP to HTTP, 32 callers, {HANDSHAKE}", Calls(32), EVERY_ROUTE)
+HTTP_32 = Load("http-32", f"HTTP to HTTP, 32 callers, {HANDSHAKE}", Calls(32), (*EVERY_ROUTE, *EDGES))
 HTTP_32_STATELESS = Load(
     "http-32-stateless", f"HTTP to HTTP, 32 callers, {STATELESS}", Calls(32, protocol=STATELESS), EVERY_ROUTE
 )
-HTTP_1 = Load("http-1", "HTTP to HTTP, 1 caller", Calls(1), EVERY_ROUTE)
+HTTP_1 = Load("http-1", "HTTP to HTTP, 1 caller", Calls(1), (*EVERY_ROUTE, *EDGES))
 HTTP_1MB = Load(
     "http-1mb",
     "HTTP to HTTP, 1 caller, 1 MB",

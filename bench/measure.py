@@ -12,6 +12,7 @@ from . import nginx
 from .gateway import Gateway, Plugin, Upstream
 from .hangs import measure_hangs
 from .loads import (
+    EDGES,
     Calls,
     Decide,
     FirstList,
@@ -119,7 +120,7 @@ def _gateway_calls(calls: Calls, route: Route, rig: Rig, folder: Path) -> Sample
         else:
             token = gateway.issue_token()
             server = running.enter_context(gateway.serving_http())
-            sample = rig.report("drive", [*load, *_signed_in(server, token), *_watching(server)])
+            sample = rig.report("drive", [*load, *_signed_in(server, token, route), *_watching(server)])
     made = int(sample["calls"] + sample["warmup_calls"])
     stored = gateway.stored_bytes()
     gateway.check_log(made)
@@ -182,8 +183,13 @@ def _drive_arguments(calls: Calls, tool: str, rig: Rig) -> list[str]:
     return [f"--{name}={value}" for name, value in settings.items()]
 
 
-def _signed_in(server: Server, token: str) -> list[str]:
-    return ["--url", server.url, "--header", f"Authorization: Bearer {token}"]
+def _signed_in(server: Server, token: str, route: Route = Route.GATEWAY) -> list[str]:
+    options = ["--header", f"Authorization: Bearer {token}"]
+    if route not in EDGES:
+        return ["--url", server.url, *options]
+    path = "/a2a/tools" if route is Route.A2A else f"/v1/{EDGES[route]}/calls"
+    options += ["--header", "A2A-Version: 1.0"] if route is Route.A2A else []
+    return ["--url", server.url.replace("/mcp", path), "--edge", EDGES[route], *options]
 
 
 def _watching(server: Server) -> list[str]:

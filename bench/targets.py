@@ -137,6 +137,18 @@ TARGETS = (
         Bound("under", 100),
         "ms",
     ),
+    *(
+        Target(
+            f"{edge} over MCP, {title}",
+            _relative(figure, load, route, to=Route.READ_ONLY),
+            Bound("at most", 1.2),
+        )
+        for route, edge in loads.EDGES.items()
+        for title, figure, load in (
+            ("p50 for 1 caller", "p50_us", loads.HTTP_1),
+            ("CPU for a call, 32 callers", "cpu_us_per_call", loads.HTTP_32),
+        )
+    ),
     Target("p99 over p50, 1 caller", _one_caller_tail),
     Target("HTTP to stdio rate over nginx's HTTP to HTTP, 32 callers", _http_to_stdio_rate),
     Target("stdio rate over direct, 32 in flight", _relative("calls_per_s", loads.STDIO_32, to=Route.DIRECT)),

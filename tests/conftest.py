@@ -5,6 +5,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.agents import RemoteAgent  # noqa: E402
 from support.gateway import Gateway  # noqa: E402
 from support.jose import Signer  # noqa: E402
 from support.protocol import LEGACY, MODERN  # noqa: E402
@@ -32,6 +33,21 @@ def gateway(tmp_path: Path) -> Iterator[Gateway]:
 def new_key(gateway: Gateway) -> Callable[[str], tuple[str, Signer]]:
     """Makes a key with `key new`, and returns what that prints, with a stock library's view of it."""
     return lambda name: (gateway.line("key", "new", gateway.folder / name), Signer(gateway.folder / name))
+
+
+@pytest.fixture
+def add_agent(gateway: Gateway) -> Iterator[Callable[..., RemoteAgent]]:
+    """Starts an agent that is built on the A2A SDK, as the server `travel`."""
+    started = []
+
+    def add(streams: bool = True) -> RemoteAgent:
+        started.append(RemoteAgent(gateway.folder / "travel", streams))
+        gateway.set_server("travel", agent=started[-1].url)
+        return started[-1]
+
+    yield add
+    for agent in started:
+        agent.stop()
 
 
 @pytest.fixture(params=["stdio", "http"])

@@ -12,7 +12,7 @@ from support import processes
 from support.client import Client
 from support.config_text import config_text
 from support.http_client import HttpClient, fetch
-from support.installed import BINARY
+from support.installed import BINARY, HOST
 from support.protocol import LEGACY, Json
 from support.scripted.script import Script
 from support.stdio_client import StdioClient
@@ -67,6 +67,8 @@ class Gateway:
             "COUNTERFOIL_HOME": str(self.state),
             "COUNTERFOIL_CONFIG": str(self.config_file),
         }
+        # Whether servers are those of a program that embeds the gateway.
+        self.is_embedded = False
         self.servings: list[Serving] = []
         self._http: Serving | None = None
         self._clients: list[Client] = []
@@ -120,7 +122,7 @@ class Gateway:
     def delegate(self, token: str, agent: str, *options: str | Path) -> str:
         return self.line("token", "delegate", "--token", token, "--agent", agent, *options)
 
-    def api(self, verb: str, route: str, token: str, body: Json | None = None) -> tuple[int, Json]:
+    def api(self, verb: str, route: str, token: str, body: Any = None) -> tuple[int, Any]:
         response = fetch(verb, self.url.replace("/mcp", f"/v1/{route}"), {"Authorization": f"Bearer {token}"}, body)
         return response.status, json.loads(response.body)
 
@@ -144,9 +146,10 @@ class Gateway:
 
     def spawn(self, *arguments: str | Path) -> Serving:
         stderr_file = self.folder / f"stderr-{len(self.servings)}"
+        embedded = (HOST, "http", "127.0.0.1:0") if "--http" in arguments else (HOST, "stdio")
         with stderr_file.open("wb") as stderr:
             process = subprocess.Popen(
-                [BINARY, *arguments],
+                embedded if self.is_embedded else (BINARY, *arguments),
                 env=self.env,
                 cwd=self.folder / "home",
                 stdin=subprocess.PIPE,

@@ -7,6 +7,9 @@ TESTS = Path(__file__).resolve().parents[1]
 TARGET = TESTS.parent / "target"
 BINARY = Path(os.environ.get("COUNTERFOIL_BIN", TARGET / "debug" / "counterfoil")).resolve()
 
+# A program that embeds the gateway.
+HOST = TARGET / "debug" / "examples" / "host"
+
 TOOLS = TARGET / "test-tools"
 VENV_BIN = TOOLS / "venv" / "bin"
 NODE = TOOLS / "bin" / "node"

@@ -14,11 +14,9 @@ pub struct Digest(#[serde(with = "hex")] pub [u8; 32]);
 impl Digest {
     /// The digest of the parts laid end to end.
     pub fn of(parts: &[&[u8]]) -> Self {
-        let mut context = Context::new(&SHA256);
-        parts.iter().for_each(|part| context.update(part));
-        let mut bytes = [0; 32];
-        bytes.copy_from_slice(context.finish().as_ref());
-        Self(bytes)
+        let mut hasher = Hasher::default();
+        hasher.update(parts);
+        hasher.finish()
     }
 
     /// The digest of one of our own values, which no value of another kind shares.
@@ -35,6 +33,27 @@ impl Digest {
     pub fn short(&self) -> [u8; 4] {
         let [a, b, c, d, ..] = self.0;
         [a, b, c, d]
+    }
+}
+
+/// For parts that come over time.
+pub struct Hasher(Context);
+
+impl Default for Hasher {
+    fn default() -> Self {
+        Self(Context::new(&SHA256))
+    }
+}
+
+impl Hasher {
+    pub fn update(&mut self, parts: &[&[u8]]) {
+        parts.iter().for_each(|part| self.0.update(part));
+    }
+
+    pub fn finish(self) -> Digest {
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(self.0.finish().as_ref());
+        Digest(bytes)
     }
 }
 

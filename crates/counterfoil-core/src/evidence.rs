@@ -19,6 +19,8 @@ pub const PREFIX: &str = "counterfoil/";
 /// Of all but the token, which has its own limit.
 const MAX_BYTES: usize = 64 << 10;
 const MAX_MODEL_ID: usize = 256;
+const MAX_CONTEXT: usize = 4 << 10;
+const MAX_TRACE_STATE: usize = 512;
 
 #[derive(Clone, Default)]
 pub struct Evidence {
@@ -38,6 +40,17 @@ pub struct Evidence {
     /// The one of a route's targets that the caller chooses.
     pub target: Option<String>,
     pub max_tokens: Option<MaxTokens>,
+    pub idempotency_key: Option<String>,
+    /// Calls in different scopes, such as two responses of a model, are not repeats of each other.
+    pub idempotency_scope: Option<String>,
+    /// Whatever the caller wants on record.
+    pub receipt_context: Option<Json>,
+    /// What a gateway that is calling says of its own receipt and token.
+    pub receipt: Option<Uuid>,
+    pub token_ref: Option<Uuid>,
+    /// W3C trace context. Unlike the rest, it goes on to the tool.
+    pub trace_parent: Option<String>,
+    pub trace_state: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,6 +121,10 @@ impl Evidence {
             params.edit("_meta", |meta| meta.remove(&key));
             seen.push(key);
         }
+        // As W3C has it, a trace context that is malformed is ignored.
+        evidence.trace_parent = meta.str("traceparent").filter(|it| is_trace_parent(it)).map(String::from);
+        let state = meta.str("tracestate").filter(|it| evidence.trace_parent.is_some() && it.len() <= MAX_TRACE_STATE);
+        evidence.trace_state = state.map(String::from);
         Ok(evidence)
     }
 
@@ -126,6 +143,14 @@ impl Evidence {
             "task" => self.task = Some(Task::parse(value).map_err(EvidenceError::Task)?),
             "plan" => self.plan = Some(value.detached()),
             "target" => self.target = text()?,
+            "idempotency_key" => self.idempotency_key = text()?.filter(|key: &String| !key.is_empty()),
+            "idempotency_scope" => self.idempotency_scope = text()?,
+            "receipt" => self.receipt = Some(read(name, value, "a receipt's id")?),
+            "token_ref" => self.token_ref = Some(read(name, value, "a token's id")?),
+            "receipt_context" if value.text().len() > MAX_CONTEXT || value.check_strict(32).is_err() => {
+                return Err(EvidenceError::Malformed(name.into(), "at most 4 KiB and 32 deep, with no key twice"));
+            }
+            "receipt_context" => self.receipt_context = Some(value.detached()),
             "max_tokens" => self.max_tokens = Some(read(name, value, "a whole number, and at least 100")?),
             "approval" => self.approvals.extend(text()?),
             "approvals" => self.approvals.extend(read::<Vec<String>>(name, value, "a list of strings")?),
@@ -156,8 +181,22 @@ impl Evidence {
             ("authorization_digest", authorization.as_ref().map(Json::of)),
             ("proposal", self.proposal.as_ref().map(Json::of)),
             ("approvals", (!self.approvals.is_empty()).then(|| Json::of(&self.approvals))),
+            ("receipt_context", self.receipt_context.clone()),
+            ("token_ref", self.token_ref.as_ref().map(Json::of)),
+            ("tracestate", self.trace_state.as_ref().map(Json::of)),
         ];
         members.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+}
+
+fn is_trace_parent(text: &str) -> bool {
+    let is_hex = |field: &str| field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    let is_id = |field: &str, length| field.len() == length && field.contains(|digit| digit != '0');
+    match text.splitn(5, '-').collect::<Vec<_>>()[..] {
+        [version, trace, parent, flags] if [version, trace, parent, flags].into_iter().all(is_hex) => {
+            version.len() == 2 && version != "ff" && is_id(trace, 32) && is_id(parent, 16) && flags.len() == 2
+        }
+        _ => false,
     }
 }
 

@@ -64,6 +64,13 @@ pub fn sign_showing_key<D: Document>(document: &D, key: &SigningKey) -> String {
     seal(&header, &BASE64.encode(Json::of(document).text()), key)
 }
 
+/// The protected header and the signature, for content that travels apart from them.
+pub fn sign_detached(kind: &str, content: &str, key: &SigningKey) -> (String, String) {
+    let whole = seal(&naming(kind, key), &BASE64.encode(content), key);
+    let mut parts = whole.split('.').map(String::from);
+    (parts.next().unwrap_or_default(), parts.next_back().unwrap_or_default())
+}
+
 pub fn verify<D: Document>(text: &str, key: PublicKey) -> Result<D, JwsError> {
     Envelope::open(text)?.verify(key)
 }

@@ -20,6 +20,7 @@ pub mod plan;
 pub mod receipt;
 pub mod rules;
 pub mod run;
+mod schemas;
 pub mod terms;
 pub mod text;
 pub mod token;

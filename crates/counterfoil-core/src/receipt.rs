@@ -49,6 +49,15 @@ pub struct Intent {
 /// What a call came with, and what it spent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Grounds {
+    /// How it came to the gateway. Its request and receipt ids are the caller's word.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<Hop>,
+    /// Its W3C `traceparent`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trace: Option<String>,
+    /// The call with the same idempotency key, whose answer this one was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<Uuid>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<Uuid>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -124,17 +133,32 @@ pub struct Receipt {
     /// Each request that was sent for it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hops: Vec<Hop>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Option<Streamed>,
     /// Absent if the gateway died during the call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub duration_us: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The output that a target sent in pieces, as far as it got.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Streamed {
+    pub chunks: u64,
+    pub bytes: u64,
+    /// Of the result's salt, and then each chunk with a line feed.
+    pub digest: Digest,
+    pub complete: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hop {
+    /// Absent for the hop that a call came by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
     pub protocol: String,
-    /// The id that the target saw.
-    pub request: String,
-    /// The id of the next gateway's receipt, or the salted digest of a plugin's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+    /// The id of the other gateway's receipt, or the salted digest of a plugin's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub receipt: Option<String>,
 }
@@ -208,7 +232,16 @@ impl Salt {
 impl Receipt {
     /// Of a call that has delivered nothing.
     pub fn unanswered(intent: Intent, outcome: Outcome) -> Self {
-        Self { intent, outcome, result: None, bytes: None, tokens: None, hops: Vec::new(), duration_us: None }
+        Self {
+            intent,
+            outcome,
+            result: None,
+            bytes: None,
+            tokens: None,
+            hops: Vec::new(),
+            stream: None,
+            duration_us: None,
+        }
     }
 }
 

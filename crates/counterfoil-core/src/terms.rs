@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use crate::digest::Digest;
+use crate::period::Period;
 
 /// Ended for as long as all calls are stopped.
 pub const ALL_CALLS: Uuid = Uuid::max();
@@ -17,6 +18,20 @@ pub struct Terms {
     pub charges: Vec<Charge>,
     /// Runs, each with the most calls that it may have open. A call holds its places until its receipt.
     pub places: Vec<(Uuid, u64)>,
+    pub claim: Option<Claim>,
+}
+
+/// A call's idempotency key. Of calls that make the same claim, one is sent.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim {
+    pub key: Uuid,
+    /// A claim with none is the same as one in any scope.
+    pub scope: Option<Uuid>,
+}
+
+impl Claim {
+    /// From the call's answer.
+    pub const LASTS: Period = Period::seconds(600);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -63,6 +78,8 @@ pub enum Unmet {
     Ended(#[from] Ending),
     #[error("its run has as many calls open as it may (max_parallel)")]
     Crowded,
+    #[error("it repeats an earlier call")]
+    Claimed,
     #[error("the {0} has been used already")]
     Used(&'static str),
     #[error("{name} has {left} left")]

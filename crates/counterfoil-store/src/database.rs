@@ -22,8 +22,8 @@ use crate::liveness::Liveness;
 use crate::schema::{self, PATIENCE, Transaction};
 use crate::standing::{self, Epoch};
 use crate::{
-    Belongings, DATABASE_FILE, Error, KEY_FILE, MissingCheckpoint, Result, blobs, checkpoint_file, key_file, ledger,
-    originals, reader,
+    Belongings, DATABASE_FILE, Error, KEY_FILE, MissingCheckpoint, Result, blobs, checkpoint_file, claims, key_file,
+    ledger, originals, reader,
 };
 
 pub enum Write {
@@ -238,7 +238,8 @@ impl Database {
             let open: Vec<(String, String, _)> = query.query_and_then([], read)?.collect::<Result<_>>()?;
             for (_, intent, payload) in open.into_iter().filter(|(owner, ..)| !alive.contains(owner)) {
                 let intent: Intent = serde_json::from_str(&intent).or(Err(Flaw::Malformed("intent")))?;
-                let outcome = if intent.decision == Decision::Allow { Outcome::Unknown } else { Outcome::NotRun };
+                let may_have_run = intent.decision == Decision::Allow && intent.grounds.repeats.is_none();
+                let outcome = if may_have_run { Outcome::Unknown } else { Outcome::NotRun };
                 let receipt = Receipt::unanswered(intent, outcome);
                 let (id, signed, signer) =
                     (receipt.intent.id, jws::sign(&receipt, writing.key), writing.key.public().key());
@@ -285,6 +286,7 @@ fn apply(writing: &mut Writing, write: &Write) -> Result<Option<Unmet>> {
                 ledger::refund(connection, terms)?;
                 ledger::give_up_places(connection, *id)?;
             }
+            with.settlement.iter().try_for_each(|settlement| claims::settle(connection, *id, settlement))?;
             with.original.iter().try_for_each(|original| originals::keep(connection, *id, original))?;
             blobs::put(connection, &with.blobs)?;
         }

@@ -10,7 +10,7 @@ use rusqlite::Connection;
 use uuid::Uuid;
 
 use crate::database::{Database, Turn, append, follow_rotation};
-use crate::{Error, KEY_FILE, MissingCheckpoint, Reader, Result, key_file, originals, standing};
+use crate::{Error, KEY_FILE, MissingCheckpoint, Reader, Result, claims, key_file, originals, standing};
 
 impl Database {
     /// `also` is for what the event does not say itself.
@@ -67,6 +67,7 @@ impl Database {
                         let blank = "UPDATE receipts SET salt = NULL, arguments = NULL, evidence = NULL WHERE idx = ?";
                         count += writing.connection.prepare_cached(blank)?.execute([row.index])? as u64;
                         originals::erase(writing.connection, receipt.intent.id)?;
+                        claims::erase(writing.connection, receipt.intent.id)?;
                         let proposal = receipt.intent.grounds.proposal.map(Uuid::into_bytes);
                         writing.connection.prepare_cached("DELETE FROM proposals WHERE id = ?")?.execute([proposal])?;
                     }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension};
 use uuid::Uuid;
 
-use crate::Result;
+use crate::{Result, claims};
 
 /// What has lapsed is kept this much longer, for calls that were judged just before, and clocks that step back.
 const GRACE_MS: i64 = 10 * 60 * 1000;
@@ -16,6 +16,11 @@ pub fn spend(connection: &Connection, terms: &Terms, call: Uuid) -> Result<Optio
         if connection.prepare_cached("SELECT 1 FROM ended WHERE id = ?")?.exists([id.as_bytes()])? {
             return Ok(Some(Unmet::Ended(*ending)));
         }
+    }
+    if let Some(claim) = &terms.claim
+        && claims::claimant(connection, claim, terms.now)?.is_some()
+    {
+        return Ok(Some(Unmet::Claimed));
     }
     for ticket in &terms.tickets {
         if is_used(connection, ticket.id)? {
@@ -40,6 +45,7 @@ pub fn spend(connection: &Connection, terms: &Terms, call: Uuid) -> Result<Optio
             .prepare_cached("INSERT OR IGNORE INTO places VALUES (?, ?)")?
             .execute([call.as_bytes(), run.as_bytes()])?;
     }
+    terms.claim.iter().try_for_each(|claim| claims::make(connection, claim, call, terms.now))?;
     terms.tickets.iter().try_for_each(|ticket| use_up(connection, ticket))?;
     for (account, Balance { spent, until }) in balances {
         let set = "INSERT INTO balances VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET spent = ?2, until = ?3";
@@ -91,5 +97,5 @@ pub fn forget_lapsed(connection: &Connection, now: Timestamp) -> Result<()> {
         let forget = format!("DELETE FROM {table} WHERE until < ?");
         connection.prepare_cached(&forget)?.execute([now.as_millisecond() - GRACE_MS])?;
     }
-    Ok(())
+    claims::forget_lapsed(connection, now)
 }

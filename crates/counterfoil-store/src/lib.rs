@@ -5,6 +5,7 @@
 
 mod blobs;
 mod checkpoint_file;
+mod claims;
 mod commit;
 mod database;
 mod events;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use counterfoil_core::log::Flaw;
 use counterfoil_core::terms::Unmet;
 
+pub use claims::{Claimant, Settlement};
 pub use commit::Queued;
 pub use originals::{Holding, Original};
 pub use proposals::Pending;

@@ -82,6 +82,17 @@ const MIGRATIONS: &[&str] = &["
     -- The open calls of runs that may have only so many.
     CREATE TABLE places (call BLOB, run BLOB, PRIMARY KEY (call, run)) STRICT, WITHOUT ROWID;
 
+    -- The calls that were sent with an idempotency key, and their answers.
+    CREATE TABLE claims (
+        call     BLOB NOT NULL UNIQUE,
+        key      BLOB NOT NULL,
+        scope    BLOB NOT NULL,  -- empty for none
+        until    INTEGER NOT NULL,
+        is_error INTEGER,
+        answer   TEXT            -- null while it is open, and if it gave none or has been erased
+    ) STRICT;
+    CREATE INDEX claims_by_key ON claims (key, scope);
+
     CREATE TABLE proposals (
         id        BLOB PRIMARY KEY,
         question  BLOB NOT NULL,  -- its digest, by which a retry finds it

@@ -12,7 +12,7 @@ use counterfoil_core::json::Json;
 use counterfoil_core::jws;
 use counterfoil_core::receipt::{Intent, Payload, Receipt};
 use counterfoil_core::run::{Exposure, Run};
-use counterfoil_core::terms::{Balance, Charge, Terms};
+use counterfoil_core::terms::{Balance, Charge, Claim, Terms};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rusqlite::Connection;
@@ -23,7 +23,8 @@ use crate::database::{Database, Write};
 use crate::liveness::Liveness;
 use crate::standing::Epoch;
 use crate::{
-    Error, Holding, NewRun, Original, Pending, Result, Standing, blobs, ledger, originals, proposals, runs, schema,
+    Claimant, Error, Holding, NewRun, Original, Pending, Result, Settlement, Standing, blobs, claims, ledger,
+    originals, proposals, runs, schema,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +60,7 @@ pub struct Belongings {
     pub terms: Option<Arc<Terms>>,
     pub blobs: Arc<[Blob]>,
     pub original: Option<Arc<Original>>,
+    pub settlement: Option<Settlement>,
 }
 
 /// Who does something, and when. It becomes an event of the log.
@@ -122,6 +124,10 @@ impl Store {
 
     pub fn balance(&self, charge: &Charge, now: Timestamp) -> Result<Balance> {
         Ok(charge.current(ledger::balance(&self.reading.lock(), charge)?, now))
+    }
+
+    pub fn claimant(&self, claim: &Claim, now: Timestamp) -> Result<Option<Claimant>> {
+        claims::claimant(&self.reading.lock(), claim, now)
     }
 
     /// Revokes, stops, resumes, closes or withdraws. It holds in every process once this returns.

@@ -219,6 +219,7 @@ async fn terms_are_spent_whole_or_not_at_all_and_refunded_only_if_they_were() {
     let terms = |ticket| {
         let tickets = vec![Ticket { id: Uuid::from_u128(ticket), kind: "nonce", expires: until }];
         Arc::new(Terms {
+            claim: None,
             tickets,
             charges: vec![charge(1, 9), charge(2, 1)],
             rests_on: vec![(Uuid::nil(), Ending::Revoked)],

@@ -52,6 +52,11 @@ impl State {
         key_file::read_or_create(&self.folder.join("owner.jwk"))
     }
 
+    /// What ties a remote agent's task to the caller that began it.
+    pub fn handle_key(&self) -> io::Result<SigningKey> {
+        key_file::read_or_create(&self.folder.join("handles.jwk"))
+    }
+
     pub fn sign_ins(&self) -> PathBuf {
         self.folder.join("sign-ins")
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::process::Child;
 
+use crate::edge::Edge;
 use crate::protocol::{SESSIONFUL, STATELESS};
 use crate::session::{Session, Transport};
 use crate::{Result, http_client::HttpClient, stdio_client::StdioClient};
@@ -22,6 +23,9 @@ pub struct Options {
     /// The MCP revision to speak.
     #[arg(long, default_value = SESSIONFUL, value_parser = [SESSIONFUL, STATELESS])]
     protocol: String,
+    /// Call by another edge than MCP. The URL is then that edge's, and the tool's name is taken as it is.
+    #[arg(long, conflicts_with = "command")]
+    edge: Option<Edge>,
     /// Count a request as failed after this many seconds.
     #[arg(long, default_value_t = 30)]
     timeout: u32,
@@ -33,6 +37,7 @@ pub struct Options {
 pub struct Endpoint {
     peer: Peer,
     protocol: String,
+    edge: Option<Edge>,
     timeout: Duration,
 }
 
@@ -50,7 +55,12 @@ impl Endpoint {
                 Peer::Stdio { client, child, initialized: false }
             }
         };
-        Ok(Self { peer, protocol: options.protocol, timeout: Duration::from_secs(options.timeout.into()) })
+        Ok(Self {
+            peer,
+            protocol: options.protocol,
+            edge: options.edge,
+            timeout: Duration::from_secs(options.timeout.into()),
+        })
     }
 
     pub fn child_pid(&self) -> Option<u32> {
@@ -70,8 +80,9 @@ impl Endpoint {
                 (Transport::Stdio(client.clone()), std::mem::replace(initialized, true))
             }
         };
-        let mut session = Session { transport, stateless: self.protocol == STATELESS, timeout: self.timeout };
-        if !initialized {
+        let mut session =
+            Session { transport, edge: self.edge, stateless: self.protocol == STATELESS, timeout: self.timeout };
+        if !initialized && self.edge.is_none() {
             session.initialize().await?;
         }
         Ok(session)

@@ -2,6 +2,7 @@
 
 mod answer;
 mod drive;
+mod edge;
 mod endpoint;
 mod flush;
 mod http_client;

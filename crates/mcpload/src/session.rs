@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 
+use crate::edge::Edge;
 use crate::protocol::{Received, SESSIONFUL, STATELESS, implementation};
 use crate::{Result, http_client::HttpClient, stdio_client::StdioClient};
 
@@ -20,6 +21,7 @@ pub enum Transport {
 
 pub struct Session {
     pub transport: Transport,
+    pub edge: Option<Edge>,
     pub stateless: bool,
     pub timeout: Duration,
 }
@@ -60,6 +62,9 @@ impl Session {
 
     /// Finds the tool called `wanted`, or else the only one whose name ends with it.
     pub async fn find_tool(&mut self, wanted: &str) -> Result<String> {
+        if self.edge.is_some() {
+            return Ok(wanted.into());
+        }
         let mut matches = self.list_tools().await?.names;
         matches.retain(|name| name.ends_with(wanted));
         match matches.as_slice() {
@@ -71,6 +76,12 @@ impl Session {
 
     /// Calls a tool and checks that its result holds the text it was given.
     pub async fn call(&mut self, tool: &str, text: &str) -> Result<()> {
+        if let Some(edge) = self.edge {
+            let answer = self.send(&edge.request(NEXT_ID.fetch_add(1, Ordering::Relaxed), tool, text)).await?.message;
+            return (edge.text_in(&answer) == Some(text))
+                .then_some(())
+                .ok_or_else(|| format!("wrong answer: {:.300}", answer.to_string()).into());
+        }
         let (result, _) = self.request("tools/call", json!({"name": tool, "arguments": {"text": text}})).await?;
         let content = result.get("content").and_then(Value::as_array).into_iter().flatten();
         let mut texts = content.filter_map(|item| item["text"].as_str());

@@ -115,10 +115,21 @@ impl Json {
 
     /// Replaces the strings, keys included, that `change` has something for. All else stays as written.
     pub fn replace_strings(self, change: impl Fn(&str) -> Option<String>) -> Self {
+        self.replace_tokens(|token| {
+            Some(Self::of(&change(&scan::unquote_lossy(token.starts_with('"').then_some(token)?))?))
+        })
+    }
+
+    /// Writes `2.0` as `2`, for values from a format in which every number is a float.
+    pub fn with_whole_numbers(self) -> Self {
+        self.replace_tokens(|token| token.strip_suffix(".0").map(|whole| Self(whole.into())))
+    }
+
+    fn replace_tokens(self, change: impl Fn(&str) -> Option<Self>) -> Self {
         let (text, mut replaced, mut copied) = (self.text(), String::new(), 0);
-        for (_, span) in scan::tokens(text).filter(|(first, _)| *first == b'"') {
-            if let Some(new) = text.get(span.clone()).and_then(|quoted| change(&scan::unquote_lossy(quoted))) {
-                replaced.extend([text.get(copied..span.start).unwrap_or_default(), Self::of(&new).text()]);
+        for (_, span) in scan::tokens(text) {
+            if let Some(new) = text.get(span.clone()).and_then(&change) {
+                replaced.extend([text.get(copied..span.start).unwrap_or_default(), new.text()]);
                 copied = span.end;
             }
         }
@@ -265,6 +276,14 @@ mod tests {
         object.set("x", "y");
         assert_eq!(object.to_json().text(), r#"{"n":18446744073709551617,"x":"y","\u0061":"\ud800"}"#);
         assert_eq!(object.get("a").unwrap().as_str(), None);
+    }
+
+    #[test]
+    fn only_whole_floats_lose_their_point() {
+        assert_eq!(
+            json(r#"{"1.0": [-2.0, 2.05, 2.0e3, "3.0"], "b": 10.0}"#).with_whole_numbers().text(),
+            r#"{"1.0": [-2, 2.05, 2.0e3, "3.0"], "b": 10}"#
+        );
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! A JSON object whose members can be changed while the others stay as written.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use super::{Json, scan};
 
@@ -55,6 +56,23 @@ impl Object {
     pub fn with(mut self, key: &str, value: impl Into<Json>) -> Self {
         self.set(key, value);
         self
+    }
+
+    pub fn with_some(self, key: &str, value: Option<impl Into<Json>>) -> Self {
+        value.into_iter().fold(self, |object, value| object.with(key, value))
+    }
+
+    /// The other's members replace ours.
+    pub fn merged(mut self, other: &Self) -> Self {
+        let replaced: HashSet<_> = other.iter().map(|(key, _)| key).collect();
+        self.members.retain(|(key, _)| !replaced.contains(&scan::key_name(key.text())));
+        self.members.extend(other.members.iter().cloned());
+        self
+    }
+
+    /// The elements of the array under this key, or none.
+    pub fn list(&self, key: &str) -> impl Iterator<Item = Json> {
+        self.get(key).and_then(Json::as_array).into_iter().flatten()
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Json> {

@@ -11,7 +11,7 @@ use crate::max_tokens::MaxTokens;
 const MAX_BYTES: usize = 8 << 10;
 const MAX_ID: usize = 128;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Task {
     pub id: String,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Constraint, Globs, Kind, Paths, Subject, Verdict, may_declare};
 use crate::json::{Ambiguity, Json};
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Scope {
     #[serde(skip_serializing_if = "Option::is_none")]

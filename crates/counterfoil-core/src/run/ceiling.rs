@@ -26,7 +26,7 @@ pub struct Ceiling {
 }
 
 /// What is absent is unlimited; or in what a child asks for, as its parent has it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Allowance {
     /// With none of these three it has everything, and otherwise only what they name.
@@ -53,7 +53,7 @@ pub struct Allowance {
 }
 
 /// What stays on, whatever the config says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Check {
     /// Of every call that may write.

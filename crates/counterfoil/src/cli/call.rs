@@ -44,6 +44,9 @@ pub struct Aim {
     /// Choose this one of a route's targets yourself
     #[arg(long, value_name = "NAME")]
     target: Option<String>,
+    /// More evidence, as the `_meta` of an MCP call, such as '{"counterfoil/idempotency_key": "k1"}'
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| json(text)?.as_object().ok_or("not an object".to_owned()))]
+    meta: Option<Object>,
     /// Cut its result to this many tokens
     #[arg(long, value_name = "N")]
     max_tokens: Option<MaxTokens>,
@@ -107,15 +110,17 @@ pub async fn run(
     Options { aim, wait, nonce, authorization, approval, plan }: Options,
 ) -> Result<Exit> {
     let (mut call, digest) = aim.call(wait)?;
-    (call.evidence.nonce, call.evidence.authorization) = (nonce, authorization);
-    call.evidence.plan = match plan {
+    let evidence = &mut call.evidence;
+    (evidence.nonce, evidence.authorization) =
+        (nonce.or(evidence.nonce.take()), authorization.or(evidence.authorization.take()));
+    evidence.plan = match plan {
         Some(id) if id.starts_with("sha256:") => Some(id.as_str().into()),
         Some(path) => {
             Some(json(&key::text_of(path.as_ref())?).map_err(|cause| Mistake::Usage(format!("{path} is {cause}")))?)
         }
-        None => None,
+        None => evidence.plan.take(),
     };
-    call.evidence.approvals = approval.iter().map(|path| key::text_of(path)).collect::<Result<_>>()?;
+    evidence.approvals.extend(approval.iter().map(|path| key::text_of(path)).collect::<Result<Vec<_>>>()?);
     context
         .with_access(&aim.credentials, Some(digest), async |access| show(access.call(call).await, context.json))
         .await
@@ -162,9 +167,9 @@ impl Aim {
         ];
         let stated = stated.into_iter().filter_map(|(name, value)| Some(([evidence::PREFIX, name].concat(), value?)));
         let mut params = Object::default().with("name", self.tool.as_str()).with("arguments", arguments);
-        params
-            .edit("_meta", |all| *all = stated.chain(waits.then(|| (meta::PROGRESS.into(), "call".into()))).collect());
-        let mut call = Call::new(Method::CallTool, params, Arc::new(Terminal(Once::new())));
+        let stated = stated.chain(waits.then(|| (meta::PROGRESS.into(), "call".into()))).collect();
+        params.edit("_meta", |all| *all = self.meta.clone().unwrap_or_default().merged(&stated));
+        let mut call = Call::new(Method::CallTool, params, Arc::new(Terminal(Once::new()))).via("cli", None);
         call.waits = if waits { Waits::UntilDeadline } else { Waits::Never };
         Ok((call, digest))
     }
@@ -172,7 +177,10 @@ impl Aim {
 
 impl Client for Terminal {
     fn notify<'a>(&'a self, _: &'a str, params: Object) -> BoxFuture<'a, ()> {
-        params.str("message").inspect(|message| self.0.call_once(|| output::note(message)));
+        params
+            .str("message")
+            .filter(|_| params.get("_meta").is_none())
+            .inspect(|message| self.0.call_once(|| output::note(message)));
         Box::pin(async {})
     }
 }

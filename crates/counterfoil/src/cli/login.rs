@@ -40,7 +40,7 @@ async fn sign_in(context: &Context, name: &str) -> Result<SignIn> {
     let Some(upstream) = context.config()?.servers.into_iter().map(|it| it.upstream).find(|it| it.name == name) else {
         return mistake(format!("the config has no server `{name}`"));
     };
-    let Transport::Http(remote) = upstream.transport else {
+    let (Transport::Http(remote) | Transport::Agent(remote, _)) = upstream.transport else {
         return mistake(format!("the server `{name}` has no `url`, so there is nothing to sign in to"));
     };
     let address = remote.address(&upstream.folder, &Masks::default()).await.map_err(anyhow::Error::msg)?;

@@ -15,6 +15,7 @@ mod server;
 use std::cell::RefCell;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{env, fmt, path};
 
 use counterfoil_core::approval::Approvers;
@@ -36,7 +37,7 @@ pub use prices::Prices;
 pub use problem::ConfigError;
 pub use remote::{Address, Remote};
 pub use routes::{RouteConfig, RouteTarget};
-pub use server::{Local, Naming, ServerConfig, Transport, Upstream, inherited_environment};
+pub use server::{Embedded, Local, Naming, ServerConfig, Transport, Upstream, inherited_environment};
 
 use self::approvals::{ApproversTable, check_approvers};
 use self::authorization::AuthorizationTable;
@@ -46,6 +47,7 @@ use self::routes::{RouteTable, check_routes};
 use self::server::ServerTable;
 use crate::files::{self, LocalPaths};
 use crate::secrets::looks_secret;
+use crate::target::Target;
 
 #[derive(Debug)]
 pub struct Config {
@@ -155,6 +157,21 @@ impl Config {
         };
         let config = parse().map_err(|problem: Problem| problem.show(path, text))?;
         Ok(Self { path: Some(absolute), secrets: secrets.into_inner(), ..config })
+    }
+
+    /// Adds a target of this program's own, whose tools are listed as `NAME__tool`. It takes its settings from a
+    /// server of that name with `embedded = true`, if the config has one.
+    pub fn with_target(mut self, name: &str, target: impl Target + 'static) -> Result<Self, ConfigError> {
+        let unusable = || ConfigError(format!("the server `{name}` is in the config, and is not `embedded`"));
+        if self.servers.iter().all(|server| server.upstream.name != name) {
+            let server = ServerTable::embedded().check(&Spanned::new(0..0, name.into()), self.folder(), &[]);
+            self.servers.push(server.map_err(|_| unusable())?);
+        }
+        match self.servers.iter_mut().find(|server| server.upstream.name == name).map(|it| &mut it.upstream.transport) {
+            Some(Transport::Embedded(embedded)) => *embedded = Embedded(Some(Arc::new(target))),
+            _ => return Err(unusable()),
+        }
+        Ok(self)
     }
 
     /// One server as it would run without us: in this folder and environment, with everything allowed.

@@ -1,9 +1,10 @@
 //! A `[servers.NAME]` table.
 
 use std::collections::BTreeMap;
-use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, fmt};
 
 use counterfoil_core::budget::Currency;
 use counterfoil_core::keys::PublicKey;
@@ -14,6 +15,7 @@ use counterfoil_sandbox::{Launch, Sandbox};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
+use url::Url;
 
 use super::prices::{Prices, PricesTable};
 use super::problem::Problem;
@@ -22,6 +24,7 @@ use super::routes::Declared;
 use super::sandbox::SandboxSetting;
 use crate::oauth;
 use crate::secrets::{Setting, Source};
+use crate::target::Target;
 
 /// What a process needs to find programs and speak the user's language. No secret is among them.
 const INHERITED: &[&str] = &[
@@ -68,6 +71,25 @@ pub struct Upstream {
 pub enum Transport {
     Stdio(Box<Local>),
     Http(Box<Remote>),
+    /// An A2A agent, and where its card is if that is not where it usually is.
+    Agent(Box<Remote>, Option<Url>),
+    Embedded(Embedded),
+}
+
+/// A target of the program that embeds the gateway, once that has given it.
+#[derive(Clone, Default)]
+pub struct Embedded(pub Option<Arc<dyn Target>>);
+
+impl PartialEq for Embedded {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_ref().map(|it| Arc::as_ptr(it).addr()) == other.0.as_ref().map(|it| Arc::as_ptr(it).addr())
+    }
+}
+
+impl fmt::Debug for Embedded {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.debug_tuple("Embedded").finish_non_exhaustive()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -105,6 +127,10 @@ impl Upstream {
         if let Transport::Stdio(local) = &self.transport { Some(local) } else { None }
     }
 
+    pub fn remote(&self) -> Option<&Remote> {
+        if let Transport::Http(remote) | Transport::Agent(remote, _) = &self.transport { Some(remote) } else { None }
+    }
+
     pub fn sandbox(&self) -> Option<&Sandbox> {
         self.local()?.launch.sandbox.as_ref()
     }
@@ -122,12 +148,12 @@ impl Upstream {
                 let args = [""].into_iter().chain(flags).zip(local.args.iter().map(|(_, setting)| setting));
                 local.env.iter().map(|(name, setting)| (name.as_str(), setting)).chain(args).collect()
             }
-            Transport::Http(remote) => remote.settings().collect(),
+            _ => self.remote().into_iter().flat_map(Remote::settings).collect(),
         }
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ServerTable {
     command: Option<String>,
@@ -139,6 +165,10 @@ pub struct ServerTable {
     #[serde(default)]
     install_scripts: bool,
     url: Option<Spanned<Setting>>,
+    agent: Option<Spanned<Setting>>,
+    card: Option<Url>,
+    #[serde(default)]
+    embedded: bool,
     headers: Option<IndexMap<String, Spanned<Setting>>>,
     oauth: Option<oauth::Settings>,
     prefix: Option<Spanned<String>>,
@@ -157,6 +187,10 @@ pub struct ServerTable {
 }
 
 impl ServerTable {
+    pub fn embedded() -> Self {
+        Self { embedded: true, ..Self::default() }
+    }
+
     pub fn check(
         mut self,
         name: &Spanned<String>,
@@ -164,29 +198,36 @@ impl ServerTable {
         publishers: &[PublicKey],
     ) -> Result<ServerConfig, Problem> {
         let problem = |message: &str| Err(Problem::at(name.span(), format!("the server `{name}` {message}")));
-        let program = match (self.command.take(), &self.plugin) {
-            (Some(_), Some(_)) => return problem("has both a `command` and a `plugin`"),
-            (Some(command), None) if command.contains(' ') && !command.contains('/') => {
+        let kinds =
+            [self.command.is_some(), self.plugin.is_some(), self.url.is_some(), self.agent.is_some(), self.embedded];
+        if kinds.into_iter().filter(|is_it| *is_it).count() != 1 {
+            return problem("needs exactly one of `command`, `plugin`, `url` and `agent`");
+        }
+        let (is_agent, url) = (self.agent.is_some(), self.url.take().or(self.agent.take()));
+        let program = match self.command.take() {
+            Some(command) if command.contains(' ') && !command.contains('/') => {
                 return problem("has a space in its `command`; put its arguments in `args`");
             }
-            (Some(command), None) if !command.contains('/') => Some(command.into()),
-            (command, plugin) => command.map(PathBuf::from).or(plugin.clone()).map(|path| folder.join(path)),
+            Some(command) if !command.contains('/') => Some(command.into()),
+            command => command.map(PathBuf::from).or(self.plugin.clone()).map(|path| folder.join(path)),
         };
-        let transport = match (program, self.url.take()) {
-            (Some(_), None) if self.headers.is_some() || self.oauth.is_some() => {
+        let transport = match (program, url) {
+            _ if self.card.is_some() && !is_agent => return problem("is no `agent`, so it has no `card`"),
+            (_, None) if self.headers.is_some() || self.oauth.is_some() => {
                 return problem("runs here, so it takes no `headers` or `oauth`");
             }
-            (None, Some(_)) if self.args.is_some() || self.env.is_some() || self.cwd.is_some() => {
-                return problem("has a `url`, so it takes no `args`, `env` or `cwd`");
+            (None, _) if self.args.is_some() || self.env.is_some() || self.cwd.is_some() => {
+                return problem("is not started by us, so it takes no `args`, `env` or `cwd`");
             }
-            (None, Some(_)) if matches!(self.sandbox, Some(SandboxSetting::On(_))) => {
-                return problem("has a `url`, so it runs elsewhere, where no `sandbox` of ours can confine it");
+            (None, _) if matches!(self.sandbox, Some(SandboxSetting::On(_))) => {
+                return problem("is not started by us, so no `sandbox` of ours can confine it");
             }
-            (Some(program), None) => Transport::Stdio(self.local(program, folder, publishers).into()),
-            (None, Some(url)) => Transport::Http(
-                Remote::new(url, self.headers.unwrap_or_default(), self.oauth.unwrap_or_default())?.into(),
-            ),
-            _ => return problem("needs one of `command`, `plugin` and `url`"),
+            (Some(program), _) => Transport::Stdio(self.local(program, folder, publishers).into()),
+            (None, None) => Transport::Embedded(Embedded::default()),
+            (None, Some(url)) => {
+                let remote = Remote::new(url, self.headers.unwrap_or_default(), self.oauth.unwrap_or_default())?.into();
+                if is_agent { Transport::Agent(remote, self.card) } else { Transport::Http(remote) }
+            }
         };
         let prefix = match self.prefix {
             None => names::prefix_for(name.get_ref()),
@@ -197,8 +238,9 @@ impl ServerTable {
             }
         };
         let Self { shared, sampling, pin, read_only, .. } = self;
-        let (name, folder, pin) = (name.to_string(), folder.into(), pin.unwrap_or(true));
-        let is_local = matches!(transport, Transport::Stdio(_));
+        // An embedded target is the program's own code, and changes with it.
+        let (name, folder, pin) = (name.to_string(), folder.into(), pin.unwrap_or(!self.embedded));
+        let is_local = matches!(transport, Transport::Stdio(_) | Transport::Embedded(_));
         let manifest = self.manifest.over(&Manifest { is_local, ..Manifest::default() })?;
         let upstream = Upstream { name, transport, folder, shared, sampling, pin };
         Ok(ServerConfig {

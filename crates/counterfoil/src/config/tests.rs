@@ -49,7 +49,7 @@ fn an_error_shows_its_cause_and_line() {
         ("[servers.a]\nenv.A = { file = 'a', env = 'A' }", "exactly one of"),
         ("[servers.a]\nheders = { Authorization = 'Bearer abc' }", "Authorization = '**********'"),
         ("[servers.a]\nurl = 'ftp://a.test'", "must start with http"),
-        ("\n[servers.a]", "needs one of `command`, `plugin` and `url`"),
+        ("\n[servers.a]", "needs exactly one of `command`, `plugin`, `url` and `agent`"),
         ("\ndefault = 'allow'", "add a rule"),
         ("[context]\nroots = ['no such folder']", "cannot open /etc/no such folder"),
         ("[limits]\ncall_timeout = 5", "expected a length of time"),

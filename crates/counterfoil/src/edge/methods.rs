@@ -27,7 +27,8 @@ impl Exchange {
         let is_stateless = self.access.dialect().version.is_stateless();
         let is_of_other_era = method == if is_stateless { "tasks/result" } else { "tasks/update" };
         if let Some(method) = Method::parse(&method).filter(|_| !is_of_other_era) {
-            let mut call = Call::new(method, params, self.channel);
+            let mut call = Call::new(method, params, self.channel)
+                .via(mcp::PROTOCOL, Some(&id.as_str().unwrap_or(id.text().into())));
             call.log_level = self.log_level;
             return self.access.call(call).await.answer;
         }

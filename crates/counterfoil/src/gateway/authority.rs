@@ -19,18 +19,18 @@ use crate::tokens::Wish;
 
 const NONCE_LASTS: Period = Period::seconds(60);
 
+#[derive(serde::Serialize, schemars::JsonSchema)]
 pub struct Preflight {
+    /// Send it with the call, as `counterfoil/nonce`.
     pub nonce: String,
+    #[schemars(with = "String")]
     pub expires: Timestamp,
     pub needs_approval: bool,
 }
 
 impl From<Preflight> for Object {
-    fn from(Preflight { nonce, expires, needs_approval }: Preflight) -> Self {
-        Self::default()
-            .with("nonce", nonce.as_str())
-            .with("expires", Json::of(&expires))
-            .with("needs_approval", Json::of(&needs_approval))
+    fn from(preflight: Preflight) -> Self {
+        Json::of(&preflight).as_object().unwrap_or_default()
     }
 }
 
@@ -64,6 +64,11 @@ impl Gateway {
         caller.check_against(&standing)?;
         let (parent, text) = caller.token.as_ref().zip(caller.token_text.as_ref()).ok_or(TokenError::NotDelegable)?;
         Ok(Token::delegate(text, wish.link_after(parent.last()), &standing.key, self.limits().token())?)
+    }
+
+    /// The parts of a detached JWS, under the log's key.
+    pub(crate) fn sign_detached(&self, kind: &str, content: &str) -> counterfoil_store::Result<(String, String)> {
+        Ok(jws::sign_detached(kind, content, &self.store.standing()?.key))
     }
 
     /// Those that the caller or its sub-agents wait for, and those that it is asked to answer.

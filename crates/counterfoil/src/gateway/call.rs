@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use counterfoil_core::evidence::{Evidence, EvidenceError};
+use counterfoil_core::evidence::Evidence;
 use counterfoil_core::json::{Ambiguity, Json, Object};
-use counterfoil_core::receipt::Outcome;
+use counterfoil_core::receipt::{Hop, Outcome};
+use counterfoil_core::text::clip;
 use uuid::Uuid;
 
-use crate::mcp::{Answer, Client, Level, List, Nobody};
+use crate::mcp::{self, Answer, Client, Level, List, Nobody};
+
+const MAX_REQUEST_ID: usize = 128;
 
 /// The requests that are judged and get receipts.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,8 +54,11 @@ pub struct Call {
     pub client: Arc<dyn Client>,
     pub log_level: Option<Level>,
     pub waits: Waits,
-    /// Evidence that could not be read refuses the call.
-    pub(super) unreadable: Option<EvidenceError>,
+    /// Streamed text stays in its chunks, and is not joined.
+    pub keeps_chunks: bool,
+    pub(super) source: Hop,
+    /// What could not be read of it, which refuses it.
+    pub(super) unreadable: Option<String>,
 }
 
 /// How long a call that needs approval stays open.
@@ -68,12 +74,35 @@ impl Call {
     /// Every edge makes its calls here, so that none can drop or rebuild any evidence.
     pub fn new(method: Method, mut params: Object, client: Arc<dyn Client>) -> Self {
         let evidence = Evidence::take_from(&mut params);
-        let (unreadable, evidence) = (evidence.as_ref().err().cloned(), evidence.unwrap_or_default());
-        Self { method, params, evidence, client, log_level: None, waits: Waits::IfAnyoneIsThere, unreadable }
+        let (unreadable, evidence) = (evidence.as_ref().err().map(ToString::to_string), evidence.unwrap_or_default());
+        let source = Hop { protocol: "library".into(), receipt: evidence.receipt.map(String::from), ..Hop::default() };
+        Self {
+            method,
+            params,
+            evidence,
+            client,
+            log_level: None,
+            waits: Waits::IfAnyoneIsThere,
+            keeps_chunks: false,
+            source,
+            unreadable,
+        }
+    }
+
+    /// Says for its receipt which edge it came by, and under which id.
+    pub fn via(mut self, protocol: &str, request: Option<&str>) -> Self {
+        (self.source.protocol, self.source.request) =
+            (protocol.into(), request.map(|id| clip(id, MAX_REQUEST_ID).into()));
+        self
+    }
+
+    /// For a call that its edge could not read all of. It is refused, on record.
+    pub fn spoilt(self, cause: &str) -> Self {
+        Self { unreadable: Some(cause.into()), ..self }
     }
 
     /// A call from a client that cannot be asked or told anything meanwhile.
-    pub fn tool(name: &str, arguments: Json) -> Self {
+    pub fn tool(name: &str, arguments: impl Into<Json>) -> Self {
         let params = Object::default().with("name", name).with("arguments", arguments);
         Self::new(Method::CallTool, params, Arc::new(Nobody))
     }
@@ -86,6 +115,25 @@ pub struct Reply {
     pub outcome: Outcome,
     /// Absent if no receipt could be stored, in which case no result is given either.
     pub receipt: Option<Uuid>,
+}
+
+impl Reply {
+    /// Its result; or its error, as a result that a model can read.
+    pub fn result(&self) -> Object {
+        match &self.answer {
+            Ok(result) => result.as_object().unwrap_or_default(),
+            Err(error) => mcp::error_result(&error.to_string()),
+        }
+    }
+
+    /// The text of its result, or of its error.
+    pub fn text(&self) -> String {
+        self.result()
+            .list("content")
+            .filter_map(|part| part.get("text")?.decode::<String>())
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
 }
 
 /// How far a call got.

@@ -95,6 +95,16 @@ impl Caller {
         Self { run, ..self }
     }
 
+    /// With a denial, its calls are refused, on record.
+    pub fn turned_away(self, denial: Option<Denial>) -> Self {
+        Self { flaw: denial.or(self.flaw.clone()), ..self }
+    }
+
+    /// For a request with several calls, as one proof of possession is good for one.
+    pub fn without_proven_call(self) -> Self {
+        Self { proven_call: None, ..self }
+    }
+
     /// The runs that its calls must be within.
     pub fn ties(&self) -> impl Iterator<Item = Uuid> {
         self.run.into_iter().chain(self.token.iter().flat_map(|token| token.links()).filter_map(|named| named.link.run))

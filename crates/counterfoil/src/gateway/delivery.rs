@@ -3,6 +3,7 @@
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::receipt::Outcome;
 use counterfoil_core::rules::Decision;
+use counterfoil_core::terms::Unmet;
 use serde_json::json;
 
 use super::record::Record;
@@ -100,6 +101,7 @@ pub fn explain(stop: Stop) -> Explained {
             let error = refusal(format!("Counterfoil cancelled this call, which may have run in part: {unmet}."));
             Explained { outcome: Outcome::Cancelled, ..not_run(Standing::Refused, error) }
         }
+        Stop::Repeat(_) => explain(Unmet::Claimed.into()),
         Stop::Overdue => {
             let error = refusal(
                 "Counterfoil cancelled this call, which may have run in part: its run allows it no more time.".into(),
@@ -121,7 +123,7 @@ pub fn explain(stop: Stop) -> Explained {
 
 pub fn outcome_of(failure: &Failure) -> Outcome {
     match failure {
-        Failure::NotSent(_) | Failure::Refused(_) => Outcome::NotRun,
+        Failure::NotSent(_) | Failure::Unfit(_) | Failure::Refused(_) => Outcome::NotRun,
         Failure::TimedOut(_) => Outcome::Timeout,
         Failure::Lost(_) => Outcome::Unknown,
         Failure::Status { status, .. } if status.is_server_error() => Outcome::Unknown,
@@ -138,6 +140,7 @@ pub fn as_error(server: &str, failure: Failure) -> RpcError {
                 format_args!("Counterfoil refused this call to the server `{server}`: {cause}."),
             );
         }
+        (_, Failure::Unfit(_)) => "The call was not made, as its arguments do not suit `{}`",
         (Outcome::NotRun, _) => "The call was not made, as the server `{}` is not available",
         (Outcome::Error, _) => "The server `{}` turned the call down",
         _ => "The call may or may not have run, as the server `{}` did not answer it",

@@ -3,7 +3,7 @@
 use std::future::pending;
 use std::sync::Arc;
 
-use counterfoil_core::json::{Json, Object};
+use counterfoil_core::json::Object;
 use counterfoil_core::receipt::Outcome;
 use counterfoil_core::run::Exposure;
 use jiff::Timestamp;
@@ -16,8 +16,8 @@ use super::record::{Record, Recorded};
 use super::stop::Stop;
 use super::{Access, Call, Method, delivery};
 use crate::context::Output;
-use crate::mcp::meta;
-use crate::target::{Failure, Origin, Trail};
+
+use crate::target::{Failure, Flow, Origin, Trail};
 
 impl Access {
     pub(super) async fn dispatch(
@@ -65,9 +65,8 @@ impl Access {
             };
             let outcome = delivery::outcome_of(&failure);
             // An error is the tool's answer. Silence is not, and after it only what changes nothing may be sent again.
-            let may_go_on = matches!(failure, Failure::Declined(_))
-                || outcome == Outcome::NotRun
-                || leg.is_read_only && outcome != Outcome::Error;
+            let is_harmless = matches!(failure, Failure::Declined(_)) || leg.is_read_only && outcome != Outcome::Error;
+            let may_go_on = (outcome == Outcome::NotRun || is_harmless) && !record.trail().has_streamed();
             let Some(next) = legs.next().filter(|_| may_go_on) else {
                 return Err(Stop::Failed { server: leg.server().into(), failure });
             };
@@ -96,8 +95,10 @@ impl Access {
             }
         };
         let origin = Origin { trail: Some(trail.clone()), ..self.origin(call.client.clone(), call.log_level) };
+        // Under a budget, only the result that has been cut to it may reach the caller.
+        trail.aim(&leg.name, Flow { is_relayed: max_tokens.is_none(), keeps_chunks: call.keeps_chunks });
         let mut result = instance.request(call.method.name(), params, mirrors, &origin).await?;
-        result.object("_meta").get(meta::RECEIPT).and_then(Json::decode).inspect(|theirs| trail.link(*theirs));
+        trail.link(&result.object("_meta"));
         let earlier = || Earlier {
             receipt: trail.receipt,
             target: leg.name.clone(),

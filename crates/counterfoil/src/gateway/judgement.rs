@@ -67,7 +67,8 @@ impl Access {
         let (edition, standing) = (setup.edition(&gateway.host.lock), gateway.store.standing()?);
         let run = gateway.run_for(caller, named, &edition, &standing).await?;
         grounds.run = Some(run.run.id);
-        let (route, terms) = (routed?, self.standing_terms(&run, &standing)?);
+        let (route, terms) =
+            (routed?, Terms { claim: self.claim(call, aim, &run), ..self.standing_terms(&run, &standing)? });
 
         let reading =
             (route.built_in() == Some(BuiltIn::Read)).then(|| Reading::new(&setup.context_roots, &aim.arguments));
@@ -98,8 +99,9 @@ impl Access {
         if aim.earlier.is_some() {
             return Ok(Judged { reason: "it goes on with an earlier call".into(), ..judged });
         }
-        judged.add_demands(&ruling, caller, call, aim, &standing, grounds)?;
-        Ok(Judged { reason: ruling.reason, ..judged })
+        let demands = judged.add_demands(&ruling, caller, call, aim, &standing, grounds);
+        self.check_not_repeat(&judged, demands.is_err())?;
+        demands.map(|()| Judged { reason: ruling.reason, ..judged })
     }
 
     fn check_names(&self, call: &Call, aim: &Aim, run: Option<&Live>) -> Result<(), Stop> {

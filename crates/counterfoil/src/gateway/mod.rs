@@ -25,6 +25,7 @@ mod record;
 mod refusals;
 mod rehearsal;
 mod reload;
+mod repeats;
 mod routing;
 mod runs;
 mod setup;
@@ -145,6 +146,11 @@ impl Gateway {
         Ok(Access { gateway: self.clone(), view, caller, dialect })
     }
 
+    /// For an agent in this process, which is bound by the rules alone.
+    pub fn agent(self: &Arc<Self>, name: &str) -> Result<Access, RpcError> {
+        self.access(Caller::local(name), Dialect::default(), None)
+    }
+
     pub fn servers(&self) -> Vec<Arc<Server>> {
         self.setup().mounts.iter().map(|mount| mount.server.clone()).collect()
     }
@@ -247,6 +253,10 @@ impl Access {
     /// Resolves when its caller's token expires or is revoked.
     pub fn lapse(&self) -> impl Future<Output = Denial> + use<> {
         self.gateway.lapse_of(&self.caller)
+    }
+
+    pub fn caller(&self) -> &Caller {
+        &self.caller
     }
 
     pub fn dialect(&self) -> &Dialect {

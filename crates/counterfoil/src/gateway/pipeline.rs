@@ -2,19 +2,22 @@
 
 use std::sync::Arc;
 
+use counterfoil_core::json::Object;
+use counterfoil_core::receipt::Outcome;
 use counterfoil_core::token::TokenError;
 
 use super::admission::Aim;
 use super::approval::Asker;
 use super::planning::Woken;
 use super::record::Record;
+use super::stop::Stop;
 use super::{Access, Call, Caller, Denial, Gateway, Reply, delivery};
 use crate::mcp::Dialect;
 
 impl Gateway {
     /// Gives a receipt to a call that its edge is turning away.
     pub async fn refuse(self: &Arc<Self>, caller: Caller, denial: Denial, call: Call) {
-        if let Ok(access) = self.access(Caller { flaw: Some(denial), ..caller }, Dialect::default(), None) {
+        if let Ok(access) = self.access(caller.turned_away(Some(denial)), Dialect::default(), None) {
             access.carry(call).await;
         }
     }
@@ -31,24 +34,41 @@ impl Access {
     }
 
     async fn carry(&self, mut call: Call) -> Reply {
-        let (mut asker, mut woken, mut aim) = (Asker::new(self, &mut call), Woken::default(), Aim::of(self, &call));
+        let (mut asker, mut aim) = (Asker::new(self, &mut call), Aim::of(self, &call));
         aim.earlier = self.gateway.continuations.take(&self.caller, &call, &aim);
         let mut record = Record::open(self, &call, &aim);
-        let ending = async {
-            self.check_form(&call, &aim)?;
-            let planned = loop {
-                let admitted = self.admit(&call, &aim, &mut asker, &mut record).await?;
-                if let Some(planned) = self.plan(&call, &aim, admitted, &mut woken, &mut record).await? {
-                    break planned;
-                }
-            };
-            let recorded = record.intend(&aim, planned).await?;
-            let dispatched = self.dispatch(&call, &aim, &recorded, &mut record).await;
-            self.fit(dispatched, call.method, recorded.planned(), &mut record).await
+        let ending = loop {
+            match self.attempt(&call, &aim, &mut asker, &mut record).await {
+                Err(Stop::Repeat(claim)) => match Box::pin(self.replay(claim, &mut record)).await {
+                    Ok(Some(reply)) => return record.close(reply).await,
+                    Ok(None) => {}
+                    Err(stop) => break Err(stop),
+                },
+                ending => break ending,
+            }
         };
-        let ending = ending.await;
         let reply = delivery::shape(ending, call.method, &self.dialect, &mut record);
         record.close(reply).await
+    }
+
+    async fn attempt(
+        &self,
+        call: &Call,
+        aim: &Aim,
+        asker: &mut Asker<'_>,
+        record: &mut Record<'_>,
+    ) -> Result<(Outcome, Object), Stop> {
+        self.check_form(call, aim)?;
+        let mut woken = Woken::default();
+        let planned = loop {
+            let admitted = self.admit(call, aim, asker, record).await?;
+            if let Some(planned) = self.plan(call, aim, admitted, &mut woken, record).await? {
+                break planned;
+            }
+        };
+        let recorded = record.intend(aim, planned).await?;
+        let dispatched = self.dispatch(call, aim, &recorded, record).await;
+        self.fit(dispatched, call.method, recorded.planned(), record).await
     }
 
     /// A call that brings its own token is made as that token's caller.

@@ -17,7 +17,7 @@ use counterfoil_core::rules::Decision;
 use counterfoil_core::terms::{Terms, Unmet};
 use counterfoil_core::text::clip;
 use counterfoil_core::token::Token;
-use counterfoil_store::{Belongings, Durability, Error, Original, Pending, Queued};
+use counterfoil_store::{Belongings, Durability, Error, Original, Pending, Queued, Settlement};
 use jiff::Timestamp;
 use uuid::Uuid;
 
@@ -34,6 +34,8 @@ use crate::target::Trail;
 /// These keep an entry far below the 65,535 bytes that a tile allows.
 const MAX_NAME: usize = 256;
 const MAX_REASON: usize = 1024;
+
+const MAX_KEPT_ANSWER: usize = 16 << 20;
 const MAX_QUEUE_POLL: Duration = Duration::from_millis(50);
 
 /// However a call ends, dropping this included, it gets one receipt.
@@ -89,7 +91,7 @@ impl<'a> Record<'a> {
         let receipt = Receipt::unanswered(intent, Outcome::NotRun);
         let payload = Payload { salt, arguments: kept, evidence: None };
         let mut record = Self {
-            trail: Trail::new(receipt.intent.id, salt).into(),
+            trail: Trail::new(receipt.intent.id, caller.token_id(), salt).into(),
             gateway,
             caller,
             receipt,
@@ -117,7 +119,9 @@ impl<'a> Record<'a> {
     /// Once the decision is known. In a flood of refusals, it is the id of the receipt that they share.
     pub fn final_id(&mut self) -> Uuid {
         let (Gateway { store, refusals, .. }, intent) = (self.gateway, &self.receipt.intent);
-        if intent.decision != Decision::Allow && !std::mem::replace(&mut self.is_counted, true) {
+        // A repeat spends nothing either, so no budget bounds their number.
+        let is_free = intent.decision != Decision::Allow || intent.grounds.repeats.is_some();
+        if is_free && !std::mem::replace(&mut self.is_counted, true) {
             let most = self.gateway.limits().refusals_per_hour;
             self.shared = refusals.count(store, self.caller.first_agent(), most, intent, &self.payload);
         }
@@ -145,6 +149,13 @@ impl<'a> Record<'a> {
     /// A plain digest could give away a short file, so it goes where it can be erased.
     pub fn note_read(&mut self, file: ContentId) {
         self.keep_evidence(self.evidence().with("read", Json::of(&file)));
+    }
+
+    pub fn note_repeat(&mut self, first: Uuid) {
+        self.note_decision(Decision::Allow, &Unmet::Claimed.to_string());
+        let intent = &mut self.receipt.intent;
+        (intent.grounds.repeats, intent.grounds.price, intent.grounds.nonce, intent.sandbox) =
+            (Some(first), None, None, None);
     }
 
     pub fn note_fitted(&mut self, tokens: Option<TokenCount>, original: Option<Original>) {
@@ -203,7 +214,7 @@ impl<'a> Record<'a> {
         self.with = Belongings {
             terms: Some(judged.terms.clone().into()),
             blobs: planned.plan.as_ref().map(|stored| stored.blobs.clone()).unwrap_or_default(),
-            original: None,
+            ..Belongings::default()
         };
         loop {
             let stored = self.gateway.store.begin_call(
@@ -222,9 +233,13 @@ impl<'a> Record<'a> {
                 Err(Error::Unmet(Unmet::Crowded)) if may_wait() => {
                     tokio::time::sleep((self.started.elapsed() / 8).min(MAX_QUEUE_POLL)).await
                 }
-                Err(error @ Error::Unmet(_)) => {
+                Err(Error::Unmet(unmet)) => {
                     (self.with, self.grounds().plan) = (Belongings::default(), None);
-                    return Err(error.into());
+                    return Err(judged
+                        .terms
+                        .claim
+                        .filter(|_| unmet == Unmet::Claimed)
+                        .map_or(unmet.into(), Stop::Repeat));
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -264,7 +279,7 @@ impl<'a> Record<'a> {
         if !terms.spends() && terms.places.is_empty() {
             return None;
         }
-        match (grounds.tried.iter().all(|(_, outcome)| *outcome == Outcome::NotRun), self.receipt.outcome) {
+        match (was_nothing_tried(grounds), self.receipt.outcome) {
             (true, Outcome::NotRun) => Some(terms),
             (true, _) => {
                 Some(Arc::unwrap_or_clone(terms).lower_price(grounds.price.map_or(0, |price| price.amount)).into())
@@ -283,21 +298,33 @@ impl<'a> Record<'a> {
                 &error
             }
         };
-        (self.receipt.outcome, self.receipt.result) = (reply.outcome, Some(self.payload.salt.digest_result(delivered)));
+        self.receipt.outcome = if self.grounds().repeats.is_some() { Outcome::NotRun } else { reply.outcome };
+        self.receipt.result = Some(self.payload.salt.digest_result(delivered));
         self.receipt.bytes = Some(delivered.text().len() as u64);
         if self.is_store_failing {
             return reply;
         }
+        let answer = Some(delivered.clone()).filter(|answer| answer.text().len() <= MAX_KEPT_ANSWER);
+        self.settle_claim(answer.map(if reply.answer.is_ok() { Ok } else { Err }));
         let id = self.final_id();
         match self.queue().wait(self.is_alone()).await {
-            Ok(()) => Reply { receipt: Some(id), ..reply },
+            Ok(()) => Reply { receipt: reply.receipt.or(Some(id)), ..reply },
             Err(error) => {
                 tracing::error!("a receipt could not be stored: {error}");
                 let fate = if reply.outcome == Outcome::NotRun { "was not made" } else { "may have run" };
                 let message = format_args!("the call {fate}, and gets no answer without its receipt: {error}");
-                Reply { answer: Err(RpcError::internal(message)), ..reply }
+                Reply { answer: Err(RpcError::internal(message)), receipt: None, ..reply }
             }
         }
+    }
+
+    fn settle_claim(&mut self, answer: Option<Result<Json, Json>>) {
+        self.with.settlement = self.with.terms.as_ref().and_then(|terms| terms.claim).map(|_| {
+            match self.receipt.outcome == Outcome::NotRun && was_nothing_tried(&self.receipt.intent.grounds) {
+                true => Settlement::Release,
+                false => Settlement::Keep { answer, now: Timestamp::now() },
+            }
+        });
     }
 
     fn queue(&mut self) -> Queued<'a> {
@@ -307,7 +334,7 @@ impl<'a> Record<'a> {
             return counted;
         }
         let notes = self.trail.take();
-        self.receipt.hops = notes.hops;
+        (self.receipt.hops, self.receipt.stream) = (notes.hops, notes.stream);
         if !notes.plugin_receipts.is_empty() {
             self.keep_evidence(self.evidence().with("plugin_receipts", Json::of(&notes.plugin_receipts)));
         }
@@ -320,6 +347,10 @@ impl<'a> Record<'a> {
     }
 }
 
+fn was_nothing_tried(grounds: &Grounds) -> bool {
+    grounds.tried.iter().all(|(_, outcome)| *outcome == Outcome::NotRun)
+}
+
 fn grounds(gateway: &Gateway, caller: &Caller, call: &Call, aim: &Aim) -> Grounds {
     let (token, asserted) = (caller.token.as_deref(), call.evidence.model.as_ref().map(|model| model.id.as_str()));
     // A later link may be the caller's own work, and so says no more than the caller does.
@@ -329,6 +360,8 @@ fn grounds(gateway: &Gateway, caller: &Caller, call: &Call, aim: &Aim) -> Ground
         asserted.or(token.and_then(Token::fixed_model)).map(|id| clip(&gateway.host.masks.text(id), MAX_NAME).into());
     let delegators = token.into_iter().flat_map(Token::ancestors);
     Grounds {
+        source: Some(call.source.clone()),
+        trace: call.evidence.trace_parent.clone(),
         via: delegators.map(|named| Delegator { agent: named.link.agent.clone(), token: named.id }).collect(),
         holder: token.and_then(Token::holder).filter(|_| caller.flaw.is_none()).map(|key| key.thumbprint()),
         model: fixed
@@ -348,6 +381,7 @@ impl Drop for Record<'_> {
     fn drop(&mut self) {
         if !self.is_queued {
             self.final_id();
+            self.settle_claim(None);
             drop(self.queue());
         }
         self.gateway.open_calls.fetch_sub(1, Ordering::Relaxed);

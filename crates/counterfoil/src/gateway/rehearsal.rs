@@ -17,7 +17,8 @@ pub struct Rehearsal {
 
 impl Access {
     pub(super) async fn rehearse(&self, call: Call) -> Rehearsal {
-        let call = self.without_wrapper(call);
+        let mut call = self.without_wrapper(call);
+        call.evidence.idempotency_key = None;
         let access = self.as_presented(&call).await.unwrap_or_else(|| self.clone());
         let aim = Aim::of(&access, &call);
         let judged = match access.check_form(&call, &aim) {

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::authorization::Service;
 use super::edition::{Edition, id_of};
-use crate::config::{Approvals, Config, Naming, Prices, RouteConfig, ServerConfig, ToolBudgets, Transport};
+use crate::config::{Approvals, Config, Naming, Prices, RouteConfig, ServerConfig, ToolBudgets};
 use crate::context::{self, BuiltIn};
 use crate::lock::Lock;
 use crate::secrets::{Setting, Source};
@@ -125,7 +125,7 @@ fn guard_secrets(config: &Config, host: &Host) {
     let mut hidden: Vec<_> = ours.into_iter().chain(usual).flatten().collect();
     let upstreams = || config.servers.iter().map(|server| &server.upstream);
     for upstream in upstreams() {
-        if let Transport::Http(remote) = &upstream.transport {
+        if let Some(remote) = upstream.remote() {
             remote.oauth.client_secret.iter().for_each(|secret| host.masks.add("client_secret", secret));
         }
     }

@@ -2,7 +2,7 @@
 
 use counterfoil_core::digest::Digest;
 use counterfoil_core::json::{Ambiguity, Object};
-use counterfoil_core::terms::{Ending, Unmet};
+use counterfoil_core::terms::{Claim, Ending, Unmet};
 use counterfoil_store::Pending;
 
 use super::caller::Denial;
@@ -28,6 +28,8 @@ pub enum Stop {
         advice: String,
         question: Option<Object>,
     },
+    /// Another call has its idempotency key.
+    Repeat(Claim),
     /// Its server has never started, so there is no tool to judge it against.
     Unavailable(RpcError),
     Unrecorded(counterfoil_store::Error),

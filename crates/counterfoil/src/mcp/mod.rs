@@ -22,6 +22,9 @@ pub use message::{Answer, Incoming, Malformed, Message, Request, Shape};
 pub use outbox::{Letters, Outbox};
 pub use salvage::Oversized;
 
+/// What receipts call it.
+pub const PROTOCOL: &str = "mcp";
+
 /// Keys of `_meta`.
 pub mod meta {
     pub const VERSION: &str = "io.modelcontextprotocol/protocolVersion";
@@ -35,6 +38,15 @@ pub mod meta {
     /// In a result that was cut, the arguments with which `context__expand` returns the rest.
     pub const REST: &str = "counterfoil/rest";
     pub const PENDING: &str = "counterfoil/pending";
+    /// What a target is told of the caller's token.
+    pub const TOKEN_REF: &str = "counterfoil/token_ref";
+    /// In a progress notification, a piece of streamed output.
+    pub const CHUNK: &str = "counterfoil/chunk";
+    /// In a result, how many of its parts were streamed, where they are kept apart.
+    pub const CHUNKS: &str = "counterfoil/chunks";
+    /// In a result, the arguments that go with the answer which an agent is waiting for.
+    pub const INPUT: &str = "counterfoil/input";
+    pub const IDEMPOTENCY_KEY: &str = "counterfoil/idempotency_key";
     /// The domain and code of a plugin's failure.
     pub const FAILURE: &str = "counterfoil/failure";
 }

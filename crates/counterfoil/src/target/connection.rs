@@ -199,15 +199,18 @@ impl Connection {
         if wants_progress {
             meta.set(meta::PROGRESS, Json::of(&id));
         }
+        let (target, trail) = (self.wire.target(), origin.and_then(|it| it.trail.as_ref()));
+        trail.inspect(|trail| {
+            trail.introduce(&mut meta, target.is_some() || self.hello.get().is_some_and(|it| it.is_gateway))
+        });
         self.stamp(&mut meta, method, origin);
         params.edit("_meta", |old| *old = meta);
-        let (target, trail) = (self.wire.target(), origin.and_then(|it| it.trail.as_ref()));
         // Hanging up is how the stateless era cancels over HTTP, and nothing may cancel a handshake.
         guard.is_cancellable = self.is_greeted() && !self.needs_mirrors() && target.is_none();
         let mut exchange = pin!(async {
             // A task may be polled for ever, and the request that made it says enough.
             let trail = trail.filter(|_| method != "tasks/get");
-            trail.inspect(|trail| trail.depart(target.map_or("mcp", Target::protocol), id));
+            trail.inspect(|trail| trail.depart(target.map_or(mcp::PROTOCOL, Target::protocol), id));
             let outcome = match target {
                 Some(target) => self.invoke(target, id, &params, origin).await,
                 None => {
@@ -224,7 +227,9 @@ impl Connection {
                     .await
                 }
             };
-            trail.filter(|_| matches!(outcome, Err(Failure::NotSent(_)))).inspect(|trail| trail.turn_back());
+            trail
+                .filter(|_| matches!(outcome, Err(Failure::NotSent(_) | Failure::Unfit(_))))
+                .inspect(|trail| trail.turn_back());
             outcome
         });
         if is_stream {

@@ -2,8 +2,10 @@
 
 use counterfoil_core::json::{Json, Object};
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 
 use super::connection::Connection;
+use super::stream::Stream;
 use super::{Failure, Origin};
 
 /// The tools behind one protocol.
@@ -14,18 +16,21 @@ pub trait Target: Send + Sync {
     /// Each as MCP defines a tool.
     fn tools(&self) -> BoxFuture<'_, Result<Vec<Json>, Failure>>;
 
-    /// Returns an MCP tool result. Dropping the future cancels the call.
-    fn call<'a>(&'a self, call: Invocation<'a>) -> BoxFuture<'a, Result<Json, Failure>>;
+    /// Returns an MCP tool result, whose content follows whatever was [emitted](Invocation::emit). Dropping the future cancels the call.
+    fn call<'a>(&'a self, call: &'a Invocation<'a>) -> BoxFuture<'a, Result<Json, Failure>>;
 }
 
 /// One call that has been admitted, planned and put on record.
 pub struct Invocation<'a> {
     pub tool: &'a str,
     pub arguments: Json,
+    /// The caller's `_meta` without its evidence, and with the ids of the receipt and of the caller's token.
+    pub meta: Object,
     /// The request id that its receipt names.
     pub id: u64,
     pub origin: &'a Origin,
     pub(super) connection: &'a Connection,
+    pub(super) stream: Mutex<Stream>,
 }
 
 impl Connection {
@@ -40,9 +45,11 @@ impl Connection {
             return Err(Failure::NotSent("it has only tools".into()));
         };
         let arguments = params.get("arguments").filter(|it| it.is_object()).cloned().unwrap_or(Json::EMPTY_OBJECT);
-        match target.call(Invocation { tool: &tool, arguments, id, origin, connection: self }).await {
-            Ok(result) => Ok(self.masks().json(result)),
-            Err(Failure::Declined(cause)) => Err(Failure::Declined(self.masks().text(&cause).into())),
+        let (meta, stream, masks) = (params.object("_meta"), Mutex::default(), self.masks());
+        let call = Invocation { tool: &tool, arguments, meta, id, origin, connection: self, stream };
+        match target.call(&call).await {
+            Ok(result) => Ok(masks.json(call.with_streamed(result))),
+            Err(Failure::Declined(cause)) => Err(Failure::Declined(masks.text(&cause).into())),
             Err(failure) => Err(failure),
         }
     }

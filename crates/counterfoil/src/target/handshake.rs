@@ -24,6 +24,8 @@ pub struct Hello {
     pub capabilities: Object,
     pub instructions: Option<String>,
     pub info: Option<Json>,
+    /// It is another of us, whose receipts can name ours.
+    pub is_gateway: bool,
 }
 
 impl Hello {
@@ -32,6 +34,7 @@ impl Hello {
             version: version.into(),
             capabilities: result.get("capabilities").and_then(|it| it.detached().as_object()).unwrap_or_default(),
             instructions: result.get("instructions").and_then(|it| it.decode()).filter(|it: &String| !it.is_empty()),
+            is_gateway: info.as_ref().and_then(|info| info.get("name")) == mcp::implementation().get("name"),
             info: info.filter(Json::is_object).as_ref().map(Json::detached),
         }
     }

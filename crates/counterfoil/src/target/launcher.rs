@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use counterfoil_sandbox::{Launch, Sandbox};
 
-use super::wire::Endpoint;
-use super::{Failure, Server};
+use super::wire::{Agent, Endpoint};
+use super::{Failure, Server, Target};
 use crate::code::{CodeError, CodePin, Depot, Runnable, Source};
-use crate::config::{Local, Transport};
+use crate::config::{Embedded, Local, Transport};
 use crate::plugin::PackageError;
 
 pub enum Plan {
     Process { launch: Box<Launch>, code: Option<Box<Runnable>> },
     Remote(Arc<Endpoint>),
+    Foreign(Arc<dyn Target>),
 }
 
 impl Plan {
@@ -30,6 +31,14 @@ impl Server {
         let local = match &self.config.transport {
             Transport::Stdio(local) => local,
             Transport::Http(remote) => return self.endpoint(remote).await.map(Plan::Remote),
+            Transport::Agent(remote, card) => {
+                return Ok(Plan::Foreign(Arc::new(Agent::new(self.endpoint(remote).await?, card.clone(), self)?)));
+            }
+            Transport::Embedded(Embedded(target)) => {
+                let absent =
+                    || Failure::NotSent("it is part of a program that embeds the gateway, and not of this one".into());
+                return target.clone().map(Plan::Foreign).ok_or_else(absent);
+            }
         };
         self.enforced().transpose().map_err(|error| Failure::NotSent(error.to_string()))?;
         let code = match code.cloned() {

@@ -22,8 +22,10 @@ mod roots;
 mod schema;
 mod screening;
 mod server;
+mod stream;
 mod subscriptions;
 mod supervisor;
+mod tools;
 mod trail;
 mod wire;
 
@@ -44,7 +46,8 @@ pub use instance::{Instance, Patience, Report};
 pub use pinning::{Locked, Update};
 pub use server::Server;
 pub use subscriptions::Subscription;
-pub use trail::Trail;
+pub use tools::Tools;
+pub use trail::{Flow, Trail};
 
 use crate::code::Depot;
 use crate::config::Limits;
@@ -95,6 +98,9 @@ pub enum Failure {
     /// The request did not reach the server, so it is safe to send again.
     #[error("{0}")]
     NotSent(String),
+    /// The arguments cannot be put to the target, so nothing was sent.
+    #[error("{0}")]
+    Unfit(String),
     /// The target says that it did nothing, so another may be tried.
     #[error("{0}")]
     Declined(String),

@@ -9,7 +9,7 @@ use super::connection::Connection;
 use super::supervisor::Supervisor;
 use super::{Failure, Server, launcher, pages};
 use crate::code::CodePin;
-use crate::config::Transport;
+use crate::config::{Remote, Transport};
 use crate::lock::{Change, ClientKind, Held, Offer, Pin, Text, mentions_time_zone};
 use crate::mcp::{Dialect, List, Version};
 
@@ -40,7 +40,7 @@ impl Server {
     fn is_pinned_by(&self, pin: &Pin) -> bool {
         match &self.config.transport {
             Transport::Stdio(local) => pin.code.as_ref().is_some_and(|code| code.is_for(&launcher::source(local))),
-            Transport::Http(remote) => pin.origin == Some(remote.origin()),
+            _ => pin.code.is_none() && pin.origin == self.config.remote().map(Remote::origin),
         }
     }
 
@@ -187,7 +187,7 @@ impl Server {
         let (hello, tools) = (connection.hello(), definitions(List::Tools).await?);
         let instructions = hello.instructions.iter().map(|text| Text(Json::of(text))).collect();
         Ok(Pin {
-            origin: if let Transport::Http(remote) = &self.config.transport { Some(remote.origin()) } else { None },
+            origin: self.config.remote().map(Remote::origin),
             protocol: hello.version.clone(),
             capabilities: Text(hello.capabilities.to_json()),
             time_zone: tools.iter().any(|tool| mentions_time_zone(&tool.0)).then(|| self.time_zone()).flatten(),

@@ -84,7 +84,7 @@ impl Hello {
             version: pin.protocol.clone(),
             capabilities: pin.capabilities.0.as_object().unwrap_or_default(),
             instructions: pin.offer.instructions.first().and_then(|text| text.0.decode()),
-            info: None,
+            ..Self::default()
         }
     }
 }

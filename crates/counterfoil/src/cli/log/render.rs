@@ -119,6 +119,9 @@ fn ending(receipt: &Receipt) -> String {
     match (receipt.intent.decision, receipt.outcome) {
         (Decision::Deny, _) => format!("refused: {}", receipt.intent.reason),
         (Decision::Ask, _) => format!("not run, needs approval: {}", receipt.intent.reason),
+        (Decision::Allow, _) if let Some(first) = receipt.intent.grounds.repeats => {
+            format!("a repeat, given the answer of {first}")
+        }
         (Decision::Allow, Outcome::NotRun) => "allowed, but not run".into(),
         (Decision::Allow, Outcome::Unknown) => format!("unknown: it may have run{took}"),
         (Decision::Allow, outcome) => match &receipt.intent.grounds.approved_by[..] {

@@ -5,111 +5,81 @@ use std::sync::Arc;
 use counterfoil_core::content;
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::plan::Task;
-use counterfoil_core::run::Allowance;
 use counterfoil_core::token::Effort;
+use http::StatusCode;
 use http::request::Parts;
-use http::{Method as Verb, StatusCode};
 use hyper::body::Incoming;
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::Edge;
 use super::post::read;
 use super::response::{self, Refusal, Response};
+use super::routes::{self, Approvals, Delegated, NewRun, Operation, Runs, Signed};
+use super::{Edge, trace_context};
 use crate::approvals::{AnswerError, view};
+use crate::edge::functions::{Batch, Format};
 use crate::gateway::{Access, Call, Caller, Denial, Method, RunWish};
 use crate::mcp::{Dialect, Nobody, RpcError};
-use crate::runs::Unusable;
-
-pub const PREFIX: &str = "/v1/";
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Signed {
-    signature: String,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct NewRun {
-    #[serde(default)]
-    ceiling: Allowance,
-    parent: Option<Uuid>,
-    #[serde(rename = "task")]
-    _read_apart: Option<IgnoredAny>,
-}
+use crate::runs::{Live, Unusable};
 
 impl Edge {
-    pub(super) async fn api(&self, route: &str, head: &Parts, body: Incoming) -> Result<Response, Refusal> {
+    pub(super) async fn api(&self, path: &str, head: &Parts, body: Incoming) -> Result<Response, Refusal> {
         let (gateway, caller) = (&self.gateway, self.authenticate(head, None).await?);
-        gateway.check(&caller)?;
-        let (limits, route): (_, Vec<_>) = (gateway.limits(), route.trim_end_matches('/').split('/').collect());
-        let answer: Json = match (&head.method, &route[..]) {
-            (&Verb::POST, ["tokens"]) => {
-                let token =
-                    gateway.delegate(&caller, decode(&json(body, limits.token_bytes).await?)?).map_err(|denial| {
-                        match denial {
-                            Denial::Token(error) => Refusal::new(StatusCode::FORBIDDEN, error),
-                            other => other.into(),
-                        }
-                    })?;
-                Object::default().with("token", token.as_str()).into()
+        let (operation, parameter) = routes::find(&head.method, path).ok_or_else(no_route)?;
+        if !matches!(operation, Operation::RunCalls) {
+            gateway.check(&caller)?;
+        }
+        let (limit, id) = (gateway.limits().token_bytes, || parse_id(parameter));
+        let described = |live: Arc<Live>| gateway.describe_run(&live).map(Json::from);
+        let answer: Json = match operation {
+            Operation::ListTools => {
+                Json::array(&parse_format(parameter)?.tools(&gateway.access(caller, Dialect::default(), None)?).await)
             }
-            (&Verb::POST, ["preflight"]) => {
+            Operation::RunCalls => self.run_calls(caller, parse_format(parameter)?, head, body).await?,
+            Operation::Delegate => match gateway.delegate(&caller, decode(&json(body, limit).await?)?) {
+                Err(Denial::Token(error)) => return Err(Refusal::new(StatusCode::FORBIDDEN, error)),
+                token => Json::of(&Delegated { token: token? }),
+            },
+            Operation::Preflight => {
                 let (access, call) = self.call_in(caller, body).await?;
-                Object::from(access.preflight(call).await?).into()
+                Json::of(&access.preflight(call).await?)
             }
-            (&Verb::POST, ["plan"]) => {
+            Operation::Plan => {
                 let (access, call) = self.call_in(caller, body).await?;
                 access.explain(call).await?.into()
             }
-            (verb, ["runs", rest @ ..]) => self.runs(&caller, verb, rest, body).await?,
-            (&Verb::GET, ["approvals"]) => {
-                Object::default().with("approvals", Json::array(&self.proposals(&caller, None)?)).into()
-            }
-            (&Verb::GET, ["approvals", id]) => {
-                let id = parse_id(id)?;
-                self.proposals(&caller, Some(id))?.pop().ok_or(AnswerError::Unknown(id))?
-            }
-            (&Verb::POST, ["approvals", id]) => {
-                let Signed { signature } = decode(&json(body, limits.token_bytes).await?)?;
+            Operation::ListRuns => Json::of(&Runs {
+                runs: gateway.runs_of(&caller)?.into_iter().map(described).collect::<Result<_, _>>()?,
+            }),
+            Operation::StartRun => described(gateway.start_run(&caller, run_wish(&json(body, limit).await?)?).await?)?,
+            Operation::GetRun => described(gateway.run(&caller, id()?)?)?,
+            Operation::ResumeRun => described(gateway.resume(&caller, id()?)?)?,
+            Operation::CloseRun => described(gateway.close_run(&caller, id()?).await?)?,
+            Operation::ListApprovals => Json::of(&Approvals { approvals: self.proposals(&caller, None)? }),
+            Operation::GetApproval => self.proposals(&caller, Some(id()?))?.pop().ok_or(AnswerError::Unknown(id()?))?,
+            Operation::AnswerApproval => {
+                let Signed { signature } = decode(&json(body, limit).await?)?;
                 // Whoever brings a signature is not thereby entitled to the arguments.
-                let state = view::json(&gateway.answer(parse_id(id)?, signature).await?);
-                ["id", "state", "approved_by"]
-                    .into_iter()
-                    .filter_map(|key| Some((key, state.get(key)?.clone())))
-                    .collect::<Object>()
-                    .into()
+                let state = view::json(&gateway.answer(id()?, signature).await?);
+                let shown = ["id", "state", "approved_by"].into_iter();
+                shown.filter_map(|key| Some((key, state.get(key)?.clone()))).collect::<Object>().into()
             }
-            _ => return Err(no_route()),
         };
         Ok(response::json(StatusCode::OK, answer))
     }
 
-    async fn runs(&self, caller: &Caller, verb: &Verb, route: &[&str], body: Incoming) -> Result<Json, Refusal> {
-        let gateway = &self.gateway;
-        let live = match (verb, route) {
-            (&Verb::GET, []) => {
-                let all = gateway.runs_of(caller)?.into_iter().map(|live| Ok(gateway.describe_run(&live)?.into()));
-                return Ok(Object::default()
-                    .with("runs", Json::array(&all.collect::<Result<Vec<_>, Unusable>>()?))
-                    .into());
-            }
-            (&Verb::POST, []) => {
-                let body = json(body, gateway.limits().token_bytes).await?;
-                let NewRun { ceiling, parent, .. } = decode(&body)?;
-                let task = body.get("task").map(|task| Task::parse(&task)).transpose();
-                let task =
-                    task.map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, format_args!("task: {cause}")))?;
-                gateway.start_run(caller, RunWish { ceiling, task, parent, ..RunWish::default() }).await?
-            }
-            (&Verb::GET, [id]) => gateway.run(caller, parse_id(id)?)?,
-            (&Verb::POST, [id, "resume"]) => gateway.resume(caller, parse_id(id)?)?,
-            (&Verb::POST, [id, "close"]) => gateway.close_run(caller, parse_id(id)?).await?,
-            _ => return Err(no_route()),
-        };
-        Ok(gateway.describe_run(&live)?.into())
+    async fn run_calls(&self, caller: Caller, format: Format, head: &Parts, body: Incoming) -> Result<Json, Refusal> {
+        let (body, standing) = (json(body, self.gateway.limits().message_bytes).await, self.gateway.check(&caller));
+        let batch = body
+            .and_then(|body| Batch::read(format, &body).map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause)));
+        let mut batch = batch.map_err(|refusal| standing.clone().err().map_or(refusal, Refusal::from))?;
+        batch.meta = trace_context(&head.headers).merged(&batch.meta);
+        let caller = if batch.has_several_calls() { caller.without_proven_call() } else { caller };
+        let access = self.gateway.access(caller.turned_away(standing.clone().err()), Dialect::default(), None)?;
+        // Hanging up does not cancel, so that a client that tries again finds the results.
+        let answers = self.background.spawn(async move { batch.run(&access).await }).await.ok().flatten();
+        standing?;
+        Ok(Json::of(&answers.ok_or_else(|| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the gateway is stopping"))?))
     }
 
     /// The caller's access, and the call that a body with the params of a `tools/call` stands for.
@@ -172,6 +142,18 @@ fn decode<T: DeserializeOwned>(body: &Json) -> Result<T, Refusal> {
     body.check_strict(32).map_err(|error| bad(error.to_string()))?;
     Effort::default().add(&body.decode().unwrap_or_default()).map_err(|error| bad(error.to_string()))?;
     content::decode(body.text().as_bytes()).map_err(bad)
+}
+
+fn run_wish(body: &Json) -> Result<RunWish, Refusal> {
+    let NewRun { ceiling, parent, .. } = decode(body)?;
+    let task = body.get("task").filter(|task| *task != Json::NULL).map(|task| Task::parse(&task)).transpose();
+    let task = task.map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, format_args!("task: {cause}")))?;
+    Ok(RunWish { ceiling, task, parent, ..RunWish::default() })
+}
+
+fn parse_format(text: &str) -> Result<Format, Refusal> {
+    let format = Format::ALL.into_iter().find(|format| format.name() == text);
+    format.ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, "the formats are openai, openai-chat and anthropic"))
 }
 
 fn no_route() -> Refusal {

@@ -1,9 +1,12 @@
-//! MCP over streamable HTTP, in both eras, and the routes under `/v1`.
+//! MCP over streamable HTTP in both eras, A2A, and the routes under `/v1`.
 
+mod a2a;
 mod api;
 mod guard;
+mod openapi;
 mod post;
 mod response;
+mod routes;
 mod sessions;
 
 use std::convert::Infallible;
@@ -18,11 +21,11 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use self::response::{Refusal, Response};
 use self::sessions::Sessions;
-use super::STOP_GRACE;
+use super::a2a::Agent;
+use super::{Background, STOP_GRACE};
 use crate::gateway::{Caller, Gateway};
 
 pub const PATH: &str = "/mcp";
@@ -44,8 +47,8 @@ struct Edge {
     options: Options,
     is_loopback: bool,
     sessions: Sessions,
-    tasks: TaskTracker,
-    abort: CancellationToken,
+    agent: Agent,
+    background: Background,
 }
 
 /// Serves until `stop`.
@@ -59,19 +62,15 @@ pub async fn serve(
     if options.anonymous.is_some() && !is_loopback {
         return Err(io::Error::other("callers without a token are served on a loopback address only"));
     }
-    let (gateway, sessions, tasks, abort) =
-        (gateway.clone(), Sessions::default(), TaskTracker::new(), CancellationToken::new());
-    let edge = Arc::new(Edge { gateway, options, is_loopback, sessions, tasks, abort });
-    stop.run_until_cancelled(futures_util::future::join(edge.accept(listener), edge.sessions.expire(&edge.gateway)))
-        .await;
+    let (sessions, agent, background) = Default::default();
+    let edge = Arc::new(Edge { gateway: gateway.clone(), options, is_loopback, sessions, agent, background });
+    stop.run_until_cancelled(futures_util::future::join(edge.accept(listener), edge.expire())).await;
 
     edge.gateway.drain(STOP_GRACE).await;
     // The last answers are on their way to their sockets.
     tokio::time::sleep(Duration::from_millis(20)).await;
     edge.sessions.end_all();
-    edge.abort.cancel();
-    edge.tasks.close();
-    edge.tasks.wait().await;
+    edge.background.end().await;
     Ok(())
 }
 
@@ -79,15 +78,22 @@ impl Edge {
     async fn accept(self: &Arc<Self>, listener: TcpListener) {
         loop {
             match listener.accept().await {
-                Ok((socket, _)) => {
-                    drop(self.tasks.spawn(self.abort.clone().run_until_cancelled_owned(self.clone().connect(socket))))
-                }
+                Ok((socket, _)) => drop(self.background.spawn(self.clone().connect(socket))),
                 // Most likely we are out of descriptors, which only time can mend.
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     tokio::time::sleep(Duration::from_millis(250)).await;
                 }
             }
+        }
+    }
+
+    async fn expire(&self) {
+        loop {
+            let limit = self.gateway.limits().idle_timeout;
+            tokio::time::sleep((limit / 4).min(Duration::from_secs(1))).await;
+            self.sessions.expire(limit);
+            self.agent.tasks.trim();
         }
     }
 
@@ -103,11 +109,23 @@ impl Edge {
     async fn respond(&self, request: http::Request<Incoming>) -> Result<Response, Refusal> {
         let (head, body) = request.into_parts();
         self.check_host_and_origin(&head.headers)?;
-        if let Some(route) = head.uri.path().strip_prefix(api::PREFIX) {
-            return Ok(Box::pin(self.api(route, &head, body)).await.unwrap_or_else(Refusal::into_plain_response));
-        }
-        if head.uri.path().trim_end_matches('/') != PATH {
-            return Err(Refusal::new(StatusCode::NOT_FOUND, format_args!("MCP is served at {PATH}")));
+        match head.uri.path().trim_end_matches('/') {
+            PATH => {}
+            path if path.starts_with(routes::PREFIX) => {
+                return Ok(Box::pin(self.api(path, &head, body)).await.unwrap_or_else(Refusal::into_plain_response));
+            }
+            path if path.starts_with(a2a::PREFIX) => return Box::pin(self.a2a(path, &head, body)).await,
+            openapi::PATH if head.method == Method::GET => {
+                return Ok(response::json(StatusCode::OK, openapi::document()));
+            }
+            _ => {
+                let map = format_args!(
+                    "MCP is served at {PATH}, A2A at {}tools, and {} has the rest",
+                    a2a::PREFIX,
+                    openapi::PATH
+                );
+                return Err(Refusal::new(StatusCode::NOT_FOUND, map));
+            }
         }
         let caller = self.authenticate(&head, self.options.anonymous.as_ref()).await?;
         if let Err(denial) = self.gateway.check(&caller) {
@@ -126,4 +144,12 @@ impl Edge {
             _ => Err(Refusal::wrong_method()),
         }
     }
+}
+
+/// The W3C trace context of a request, as keys of `_meta`.
+fn trace_context(headers: &http::HeaderMap) -> counterfoil_core::json::Object {
+    ["traceparent", "tracestate"]
+        .into_iter()
+        .filter_map(|name| Some((name, headers.get(name)?.to_str().ok()?.into())))
+        .collect()
 }

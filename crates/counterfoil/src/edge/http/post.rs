@@ -59,7 +59,13 @@ impl Edge {
         if let Ok(Message::Request(request)) = Message::parse(body)
             && let Some(method) = Method::parse(&request.method)
         {
-            self.gateway.refuse(caller, denial, Call::new(method, request.params, Arc::new(Nobody))).await;
+            self.gateway
+                .refuse(
+                    caller,
+                    denial,
+                    Call::new(method, request.params, Arc::new(Nobody)).via(crate::mcp::PROTOCOL, None),
+                )
+                .await;
         }
     }
 
@@ -73,9 +79,12 @@ impl Edge {
         caller: Caller,
         named: Found,
         headers: &HeaderMap,
-        request: Request,
+        mut request: Request,
     ) -> Result<Response, Refusal> {
-        let id = request.id.clone();
+        let (id, trace) = (request.id.clone(), super::trace_context(headers));
+        if !trace.is_empty() {
+            request.params.edit("_meta", |meta| *meta = trace.merged(meta));
+        }
         let refuse =
             |error: RpcError| Refusal::of(status_of(&error).unwrap_or(StatusCode::BAD_REQUEST), id.clone(), error);
         let is_stateless = check_version(headers, &request).map_err(refuse)?;
@@ -101,7 +110,7 @@ impl Edge {
             Box::pin(work)
         } else {
             // In this era, hanging up does not cancel.
-            let work = self.tasks.spawn(self.abort.clone().run_until_cancelled_owned(work));
+            let work = self.background.spawn(work);
             Box::pin(work.map(move |outcome| (outcome.ok().flatten().flatten(), presence).0))
         };
         let accepts = |accepted: &str| accepted.contains(EVENTS) || accepted.contains("*/*");

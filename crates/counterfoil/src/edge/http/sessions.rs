@@ -68,19 +68,15 @@ impl Sessions {
         self.0.lock().drain().for_each(|(_, named)| named.session.cancel_all());
     }
 
-    pub async fn expire(&self, gateway: &Gateway) {
-        loop {
-            let limit = gateway.limits().idle_timeout;
-            tokio::time::sleep((limit / 4).min(Duration::from_secs(1))).await;
-            self.0.lock().retain(|_, named| {
-                let mut last_used = named.last_used.lock();
-                // An open stream holds the session too.
-                if Arc::strong_count(named) > 1 || named.session.is_busy() {
-                    *last_used = Instant::now();
-                }
-                last_used.elapsed() < limit
-            });
-        }
+    pub fn expire(&self, limit: Duration) {
+        self.0.lock().retain(|_, named| {
+            let mut last_used = named.last_used.lock();
+            // An open stream holds the session too.
+            if Arc::strong_count(named) > 1 || named.session.is_busy() {
+                *last_used = Instant::now();
+            }
+            last_used.elapsed() < limit
+        });
     }
 }
 

@@ -5,19 +5,18 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use counterfoil_core::json::Json;
-use counterfoil_core::text::clip;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
 use reqwest::Response;
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
 use super::Endpoint;
+use super::body::{read, refusal};
 use super::events::{Bookmark, Events};
 use crate::mcp::headers::{self, EVENTS, JSON, Mirror};
-use crate::mcp::{Message, Oversized, Request, Version};
+use crate::mcp::{Message, Request, Version};
 use crate::target::Failure;
 use crate::target::connection::Connection;
 
@@ -70,15 +69,15 @@ impl HttpWire {
         }
         match id {
             _ if !status.is_success() && !headers::has_type(response.headers(), EVENTS) => {
-                Err(refusal(connection, response).await)
+                Err(refusal(response, &connection.supervisor.server.host).await)
             }
             Some(id) if self.is_streamable() && headers::has_type(response.headers(), EVENTS) => {
                 Box::pin(self.follow(connection, id, response)).await
             }
             Some(id) if self.is_streamable() && status != StatusCode::ACCEPTED => {
                 let unusable = |cause| Failure::Lost(format!("its reply cannot be used: {cause}"));
-                let reply =
-                    Message::parse(read(connection, response).await?).map_err(|it| unusable(it.error.to_string()))?;
+                let reply = Message::parse(read(response, connection.limits().message_bytes).await?)
+                    .map_err(|it| unusable(it.error.to_string()))?;
                 connection.receive(Ok(reply), Some(id)).await;
                 if connection.requests.lock().contains(id) {
                     Err(unusable("it is not the reply".into()))
@@ -87,7 +86,7 @@ impl HttpWire {
                 }
             }
             // Any reply comes on the server's own stream.
-            _ => timeout(COURTESY, read(connection, response)).await.map_or(Ok(()), |_| Ok(())),
+            _ => timeout(COURTESY, read(response, connection.limits().message_bytes)).await.map_or(Ok(()), |_| Ok(())),
         }
     }
 
@@ -140,7 +139,7 @@ impl HttpWire {
             Ok(response) if has_session && response.status() == StatusCode::NOT_FOUND => "it forgot the session".into(),
             // Servers built on the TypeScript SDK's examples say it this way.
             Ok(response) if has_session && response.status() == StatusCode::BAD_REQUEST => {
-                match refusal(connection, response).await {
+                match refusal(response, &connection.supervisor.server.host).await {
                     failure if failure.to_string().to_lowercase().contains("session id") => {
                         "it forgot the session".into()
                     }
@@ -236,28 +235,4 @@ fn mirror(request: &Request, mirrors: &[Mirror], headers: &mut HeaderMap) {
     let arguments = mirrors.iter().map(|mirror| (mirror.header.clone(), mirror.value(&request.params)));
     headers
         .extend(fixed.into_iter().chain(arguments).filter_map(|(name, value)| Some((name, headers::encode(&value?)?))));
-}
-
-async fn read(connection: &Connection, response: Response) -> Result<Bytes, Failure> {
-    let limit = connection.limits().message_bytes;
-    match Limited::new(reqwest::Body::from(response), limit).collect().await {
-        Ok(body) => Ok(body.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(Failure::Lost(Oversized::cause(limit))),
-        Err(_) => Err(Failure::Lost("its reply was cut short".into())),
-    }
-}
-
-/// The JSON-RPC error in an unsuccessful response, or else its status.
-async fn refusal(connection: &Connection, response: Response) -> Failure {
-    let (status, is_page) = (response.status(), headers::has_type(response.headers(), "text/html"));
-    let body = read(connection, response).await.unwrap_or_default();
-    let masks = connection.masks();
-    match Message::parse(body.clone()).map(|message| message.map_body(|body| masks.json(body))) {
-        Ok(Message::Response { answer: Err(error), .. }) if error.code().is_some() => error.into(),
-        _ if is_page || body.is_empty() => Failure::Status { status, detail: String::new() },
-        _ => Failure::Status {
-            status,
-            detail: format!(": {}", clip(masks.text(&String::from_utf8_lossy(&body)).trim(), 200)),
-        },
-    }
 }

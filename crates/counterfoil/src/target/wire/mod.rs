@@ -1,5 +1,7 @@
 //! How messages reach a server: pipes, streamable HTTP, the older HTTP+SSE, or another protocol altogether.
 
+mod agent;
+mod body;
 mod endpoint;
 mod events;
 mod http;
@@ -11,6 +13,7 @@ use std::sync::Arc;
 
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::agent::Agent;
 pub use self::endpoint::Endpoint;
 use self::http::HttpWire;
 use self::plugin::Plugin;
@@ -44,6 +47,7 @@ impl Wire {
     ) -> Result<(Arc<Connection>, Running), Failure> {
         let (launch, code) = match plan {
             Plan::Process { launch, code } => (launch, code),
+            Plan::Foreign(target) => return Ok((connect(Self::Foreign(target.clone())), Running::Nothing)),
             Plan::Remote(endpoint) => {
                 return Ok((connect(Self::Http(HttpWire::new(endpoint.clone()))), Running::Nothing));
             }

@@ -51,15 +51,24 @@ impl Target for Plugin {
         })
     }
 
-    fn call<'a>(&'a self, call: Invocation<'a>) -> BoxFuture<'a, Result<Json, Failure>> {
+    fn call<'a>(&'a self, call: &'a Invocation<'a>) -> BoxFuture<'a, Result<Json, Failure>> {
         Box::pin(async move {
             let (session, trail, mut invocation) = (self.session()?, call.origin.trail.as_ref(), [0; 32]);
             invocation
                 .iter_mut()
-                .zip(trail.iter().flat_map(|it| it.receipt.into_bytes()))
+                .zip(
+                    trail
+                        .iter()
+                        .flat_map(|it| [it.receipt, it.token.unwrap_or_default()])
+                        .flat_map(uuid::Uuid::into_bytes),
+                )
                 .for_each(|(to, from)| *to = from);
-            let request =
-                Request { id: call.id, invocation, capability: call.tool, arguments: call.arguments.into_bytes() };
+            let request = Request {
+                id: call.id,
+                invocation,
+                capability: call.tool,
+                arguments: call.arguments.clone().into_bytes(),
+            };
             let Answer { output, receipt } = match session.call(request).await {
                 Ok(Ok(answer)) => answer,
                 Ok(Err(fault @ Fault::Overdue(_))) => return Err(Failure::TimedOut(fault.to_string())),
