@@ -24,28 +24,24 @@ pub struct Claimant {
     pub answer: Option<std::result::Result<Json, Json>>,
 }
 
-macro_rules! newest {
-    ($scope:literal) => {
-        concat!(
-            "SELECT call, call IN (SELECT id FROM intents), is_error, answer FROM claims WHERE key = ?1 AND ",
-            $scope,
-            " AND (until > ?3 OR call IN (SELECT id FROM intents)) ORDER BY rowid DESC LIMIT 1"
-        )
-    };
-}
-
 pub fn claimant(connection: &Connection, claim: &Claim, now: Timestamp) -> Result<Option<Claimant>> {
-    let mut query = connection.prepare_cached(match claim.scope {
-        Some(_) => newest!("scope IN (?2, x'')"),
-        None => newest!("scope >= ?2"),
-    })?;
+    let mut query = connection.prepare_cached(
+        "SELECT call, EXISTS (SELECT 1 FROM intents WHERE id = call) AS is_open, is_error, answer FROM claims
+         WHERE rowid = (SELECT max(rowid) FROM claims WHERE key = ? AND scope BETWEEN ? AND ?) AND (until > ? OR is_open)",
+    )?;
     let read = |row: &rusqlite::Row| {
         let (is_error, answer): (Option<bool>, Option<String>) = (row.get(2)?, row.get(3)?);
         let answer = answer.and_then(|text| Json::parse(text).ok());
         let answer = answer.map(|answer| if is_error == Some(true) { Err(answer) } else { Ok(answer) });
         Ok(Claimant { call: Uuid::from_bytes(row.get(0)?), is_open: row.get(1)?, answer })
     };
-    Ok(query.query_one((claim.key.as_bytes(), scope_of(claim), now.as_millisecond()), read).optional()?)
+    let mut newest = |from: &[u8], to: &[u8]| {
+        query.query_one((claim.key.as_bytes(), from, to, now.as_millisecond()), read).optional()
+    };
+    Ok(match claim.scope {
+        None => newest(&[], Uuid::max().as_bytes())?,
+        Some(scope) => newest(scope.as_bytes(), scope.as_bytes())?.or(newest(&[], &[])?),
+    })
 }
 
 pub fn make(connection: &Connection, claim: &Claim, call: Uuid, now: Timestamp) -> Result<()> {

@@ -79,10 +79,13 @@ pub fn text_of(message: &Object) -> String {
 
 pub fn part_of(content: &Json) -> Json {
     let block = content.as_object().unwrap_or_default();
+    if let Some(text) = block.get("text") {
+        return Object::default().with("text", text.clone()).into();
+    }
     let (holder, kind) = (block.object("resource").merged(&block), block.str("type"));
     let member = |key, name| holder.get(key).map(|value| Object::default().with(name, value.clone()));
     let part = match kind.as_deref() {
-        Some("text" | "resource") => member("text", "text").or_else(|| member("blob", "raw")),
+        Some("resource") => member("text", "text").or_else(|| member("blob", "raw")),
         Some("image" | "audio") => member("data", "raw"),
         Some("resource_link") => member("uri", "url"),
         _ => None,

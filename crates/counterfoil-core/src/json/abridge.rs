@@ -48,7 +48,7 @@ impl Json {
             }
         }
         kept.sort_by_key(|(place, _)| *place);
-        let kept = Object::from_members(kept.into_iter().map(|(_, member)| member).collect());
+        let kept = Object::from_members(kept.into_iter().map(|(_, (key, value))| (key.text().into(), value)).collect());
         if is_whole { kept } else { kept.with("…", whole.as_str()) }
     }
 

@@ -57,8 +57,8 @@ impl Json {
     }
 
     pub fn array<'a>(elements: impl IntoIterator<Item = &'a Json>) -> Self {
-        let elements: Vec<&str> = elements.into_iter().map(Json::text).collect();
-        Self(["[", &elements.join(","), "]"].concat().into())
+        let pieces: Vec<_> = elements.into_iter().flat_map(|element| [",", element.text()]).skip(1).collect();
+        Self([&["["][..], &pieces, &["]"]].concat().concat().into())
     }
 
     pub fn text(&self) -> &str {
@@ -122,6 +122,9 @@ impl Json {
 
     /// Writes `2.0` as `2`, for values from a format in which every number is a float.
     pub fn with_whole_numbers(self) -> Self {
+        if memchr::memmem::find(self.text().as_bytes(), b".0").is_none() {
+            return self;
+        }
         self.replace_tokens(|token| token.strip_suffix(".0").map(|whole| Self(whole.into())))
     }
 
@@ -145,7 +148,9 @@ impl Json {
     }
 
     pub fn as_object(&self) -> Option<Object> {
-        self.is_object().then(|| Object::from_members(self.members().collect()))
+        let mut parts = self.is_object().then(|| scan::children(self.text()))?;
+        let members = std::iter::from_fn(|| parts.next().zip(parts.next()));
+        Some(Object::from_members(members.map(|(key, value)| (key.into(), Self(self.0.slice_ref(value)))).collect()))
     }
 
     pub fn as_array(&self) -> Option<impl Iterator<Item = Json>> {

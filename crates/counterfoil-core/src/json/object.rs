@@ -3,15 +3,18 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
+use compact_str::CompactString;
+
 use super::{Json, scan};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Object {
-    members: Vec<(Json, Json)>,
+    /// Each key is as it is written, with its quotes. Most are short enough to need no allocation.
+    members: Vec<(CompactString, Json)>,
 }
 
 impl Object {
-    pub(super) fn from_members(members: Vec<(Json, Json)>) -> Self {
+    pub(super) fn from_members(members: Vec<(CompactString, Json)>) -> Self {
         Self { members }
     }
 
@@ -20,7 +23,7 @@ impl Object {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Cow<'_, str>, &Json)> {
-        self.members.iter().map(|(key, value)| (scan::key_name(key.text()), value))
+        self.members.iter().map(|(key, value)| (scan::key_name(key), value))
     }
 
     /// Of keys that repeat, the last counts, as in JavaScript and Python.
@@ -43,13 +46,13 @@ impl Object {
             (*old, found) = (value.clone(), true);
         }
         if !found {
-            self.members.push((key.into(), value));
+            self.members.push((quoted(key), value));
         }
     }
 
     pub fn set_default(&mut self, key: &str, value: impl Into<Json>) {
         if self.get(key).is_none() {
-            self.members.push((key.into(), value.into()));
+            self.members.push((quoted(key), value.into()));
         }
     }
 
@@ -64,8 +67,11 @@ impl Object {
 
     /// The other's members replace ours.
     pub fn merged(mut self, other: &Self) -> Self {
+        if other.is_empty() {
+            return self;
+        }
         let replaced: HashSet<_> = other.iter().map(|(key, _)| key).collect();
-        self.members.retain(|(key, _)| !replaced.contains(&scan::key_name(key.text())));
+        self.members.retain(|(key, _)| !replaced.contains(&scan::key_name(key)));
         self.members.extend(other.members.iter().cloned());
         self
     }
@@ -93,27 +99,35 @@ impl Object {
     }
 
     pub fn encoded_len(&self) -> usize {
-        2 + self.members.iter().map(|(key, value)| key.text().len() + value.text().len() + 2).sum::<usize>()
+        1 + self.members.iter().map(|(key, value)| key.len() + value.text().len() + 2).sum::<usize>().max(1)
     }
 
     pub fn write(&self, out: &mut String) {
         out.push('{');
         for (index, (key, value)) in self.members.iter().enumerate() {
-            out.extend([if index == 0 { "" } else { "," }, key.text(), ":", value.text()]);
+            out.extend([if index == 0 { "" } else { "," }, key, ":", value.text()]);
         }
         out.push('}');
     }
 
     pub fn to_json(&self) -> Json {
+        // With no room to spare, it becomes `Bytes` without a second allocation.
         let mut text = String::with_capacity(self.encoded_len());
         self.write(&mut text);
         Json(text.into())
     }
 }
 
-fn is_named(key: &Json, name: &str) -> bool {
+fn quoted(name: &str) -> CompactString {
+    match name.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
+        true => ["\"", name, "\""].into_iter().collect(),
+        false => Json::of(name).text().into(),
+    }
+}
+
+fn is_named(key: &str, name: &str) -> bool {
     // Escapes only ever make a key longer than its name.
-    key.text().len() >= name.len() + 2 && scan::key_name(key.text()) == name
+    key.len() >= name.len() + 2 && scan::key_name(key) == name
 }
 
 impl From<Object> for Json {
@@ -124,6 +138,6 @@ impl From<Object> for Json {
 
 impl<K: AsRef<str>> FromIterator<(K, Json)> for Object {
     fn from_iter<I: IntoIterator<Item = (K, Json)>>(members: I) -> Self {
-        Self { members: members.into_iter().map(|(key, value)| (key.as_ref().into(), value)).collect() }
+        Self { members: members.into_iter().map(|(key, value)| (quoted(key.as_ref()), value)).collect() }
     }
 }

@@ -24,7 +24,7 @@ pub struct Plugin {
 
 /// One call of a tool.
 pub struct Call {
-    /// Its first 16 bytes are the id of the gateway's receipt.
+    /// Its first 16 bytes are the id of the gateway's receipt, and the rest that of the caller's token, if any.
     pub invocation: Hash,
     /// The plugin's own account of the call, which is bound into the gateway's receipt. At most 256 KiB.
     pub receipt: Vec<u8>,

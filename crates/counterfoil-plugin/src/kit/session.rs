@@ -11,6 +11,7 @@ use std::{process, thread};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, poll};
 
 use super::relay::Relay;
 use super::{Call, Plugin};
@@ -104,6 +105,8 @@ impl Session {
                 return Ok(packet);
             }
             self.flush()?;
+            // A blocked read would also be woken each time that the gateway reads.
+            let _ = poll(&mut [PollFd::new(&stdin(), PollFlags::IN)], None);
             if !reader.fill(stdin())? {
                 exit(reader.finish().map_err(Into::into));
             }

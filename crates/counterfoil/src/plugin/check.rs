@@ -1,5 +1,6 @@
 //! The protocol's conformance cases. Each has a process of its own, which is held to its contract throughout.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -163,7 +164,7 @@ impl Trial {
         let frame = Frame::Cancel { request: 1, deadline: clock::now() }.encode(usize::MAX)?;
         let header = Header { frame: frame.len(), payload: Carriage::Inline(0) };
         for byte in header.encode().into_iter().chain(frame) {
-            self.write(&[byte]).await?;
+            self.write(&[byte])?;
             sleep(Duration::from_millis(2)).await;
         }
         self.unknown_capability().await
@@ -200,8 +201,7 @@ impl Trial {
     async fn oversized_frame(&mut self) -> Result<()> {
         self.write(
             &Header { frame: self.session.manifest.contract.max_frame + 1, payload: Carriage::Inline(0) }.encode(),
-        )
-        .await?;
+        )?;
         self.exits().await
     }
 
@@ -249,9 +249,8 @@ impl Trial {
         timeout(limit, sent.answer()).await.or(Err(Fault::Overdue(limit)))?
     }
 
-    async fn write(&self, bytes: &[u8]) -> Result<()> {
-        self.session.socket.writable().await?;
-        Ok(self.session.socket.try_write(bytes).map(drop)?)
+    fn write(&self, bytes: &[u8]) -> Result<()> {
+        Ok(self.session.socket.get_ref().write_all(bytes)?)
     }
 
     async fn exits(&mut self) -> Result<()> {

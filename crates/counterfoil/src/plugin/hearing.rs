@@ -44,7 +44,7 @@ impl Session {
             // Reading comes first, so that our own delay is not taken for its silence.
             tokio::select! {
                 biased;
-                read = self.socket.async_io(Interest::READABLE, || reader.fill(&self.socket)) => if !read.unwrap_or(false) {
+                read = self.socket.async_io(Interest::READABLE, |socket| reader.fill(socket)) => if !read.unwrap_or(false) {
                     reader.finish()?;
                     return Err(Fault::Exited);
                 },

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::os::unix::net::UnixStream;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use counterfoil_plugin::{Failure, Frame, Hash, Invoke, Lifecycle, MAX_FRAME, Man
 use counterfoil_sandbox::{Image, Launch, ProcessTree, Reports};
 use parking_lot::Mutex;
 use tokio::io::Interest;
-use tokio::net::UnixStream;
+use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -27,7 +28,8 @@ const MAX_TEARDOWN_MS: u64 = 30_000;
 pub struct Session {
     pub manifest: Manifest,
     pub(super) limits: Limits,
-    pub(super) socket: UnixStream,
+    /// Watched only for reading, or each of the plugin's reads would wake us.
+    pub(super) socket: AsyncFd<UnixStream>,
     pub(super) nonce: Hash,
     pub(super) tools: OnceLock<Vec<Json>>,
     pub(super) traffic: Mutex<Traffic>,
@@ -67,14 +69,14 @@ impl Session {
         manifest: Manifest,
         limits: Limits,
     ) -> io::Result<(Arc<Self>, ProcessTree, Reports)> {
-        let ((ours, theirs), contract) = (std::os::unix::net::UnixStream::pair()?, manifest.contract);
+        let ((ours, theirs), contract) = (UnixStream::pair()?, manifest.contract);
         let kill_grace = if contract.teardown == Teardown::KillAtOnce { 0 } else { contract.kill_grace_ms };
         let kill_grace = Duration::from_millis(kill_grace.min(MAX_TEARDOWN_MS));
         let (tree, reports) =
             launch.spawn_image(Image { file: executable.file.clone(), socket: theirs.into(), kill_grace })?;
         ours.set_nonblocking(true)?;
         let session = Arc::new(Self {
-            socket: UnixStream::from_std(ours)?,
+            socket: AsyncFd::with_interest(ours, Interest::READABLE)?,
             nonce: rand::random(),
             tools: OnceLock::new(),
             traffic: Mutex::default(),
@@ -105,7 +107,13 @@ impl Session {
         loop {
             self.has_mail.notified().await;
             // Calls that are ready to run share the write.
-            let _ = self.socket.async_io(Interest::WRITABLE, || self.traffic.lock().writer.flush(&self.socket)).await;
+            let flush = |socket: &UnixStream| self.traffic.lock().writer.flush(socket);
+            if flush(self.socket.get_ref()).is_err()
+                && let Ok(full) =
+                    self.socket.get_ref().try_clone().and_then(|it| AsyncFd::with_interest(it, Interest::WRITABLE))
+            {
+                let _ = full.async_io(Interest::WRITABLE, flush).await;
+            }
         }
     }
 

@@ -51,10 +51,10 @@ fn pieces(format: Format, result: &Object) -> Vec<Piece> {
 
 fn piece(format: Format, block: &Json) -> Piece {
     let mut block = block.as_object().unwrap_or_default();
-    let holder = block.object("resource").merged(&block);
     if let Some(text) = block.get("text").filter(|text| text.is_string()) {
         return Piece::Text(text.str_start(usize::MAX).into());
     }
+    let holder = block.object("resource").merged(&block);
     let Some(data) = holder.str("data").or(holder.str("blob")) else { return Piece::Text(block.to_json().to_string()) };
     image(format, &data).unwrap_or_else(|| {
         // Base64 would cost a model dearly, and tell it nothing.

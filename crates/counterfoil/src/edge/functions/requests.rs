@@ -62,9 +62,11 @@ impl Batch {
 impl Format {
     fn calls_in(self, body: &Json, response: &Object) -> Option<Vec<Wanted>> {
         let choices = response.list("choices").filter_map(|choice| choice.get("message")?.as_object());
-        let holders: Vec<_> = choices.chain([response.clone()]).collect();
-        let lists =
-            holders.iter().flat_map(|holder| ["output", "tool_calls", "content", "items"].map(|key| holder.list(key)));
+        let messages: Vec<_> = choices.collect();
+        let lists = messages
+            .iter()
+            .chain([response])
+            .flat_map(|holder| ["output", "tool_calls", "content", "items"].map(|key| holder.list(key)));
         let items: Vec<_> = match body.as_array() {
             Some(items) => items.collect(),
             None if body.is_object() => lists.flatten().collect(),

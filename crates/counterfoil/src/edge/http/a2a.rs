@@ -1,7 +1,7 @@
 //! A2A's JSON-RPC binding, and the card beneath it.
 
 use futures_util::StreamExt;
-use http::header::{CACHE_CONTROL, ETAG, HOST};
+use http::header::{CACHE_CONTROL, ETAG, HOST, LAST_MODIFIED};
 use http::request::Parts;
 use http::{HeaderValue, Method, StatusCode};
 use hyper::body::Incoming;
@@ -49,7 +49,9 @@ impl Edge {
         let tag = format!("\"{}\"", counterfoil_core::digest::Digest::of(&[card.text().as_bytes()])).parse();
         let mut response = response::json(StatusCode::OK, card);
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("private, max-age=60"));
-        response.headers_mut().extend(tag.ok().map(|tag| (ETAG, tag)));
+        let now = jiff::fmt::rfc2822::DateTimePrinter::new().timestamp_to_rfc9110_string(&jiff::Timestamp::now());
+        let about = [(ETAG, tag.ok()), (LAST_MODIFIED, now.ok().and_then(|now| now.parse().ok()))];
+        response.headers_mut().extend(about.into_iter().filter_map(|(name, value)| Some((name, value?))));
         Ok(response)
     }
 

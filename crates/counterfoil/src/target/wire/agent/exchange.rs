@@ -99,7 +99,7 @@ impl<'a> Exchange<'a> {
         };
         self.call.origin.trail.iter().for_each(|trail| trail.link(&body.object("metadata")));
         let is_first = self.task.is_none();
- self.task = self.task.take().or(body.str(if kind == "task" { "id" } else { "taskId" }).map(String::from));
+        self.task = self.task.take().or(body.str(if kind == "task" { "id" } else { "taskId" }).map(String::from));
         match kind {
             "message" => (self.state, self.message) = (State::Completed, body),
             "artifactUpdate" => {
