@@ -117,3 +117,14 @@ def test_a_budget_cannot_be_got_round_by_streaming(gateway, add_agent):
 
     assert len(client.request("tools/call", params).text) < 1000
     assert all("long" not in notice.raw for notice in client.notices("notifications/progress"))
+
+
+def test_a_secret_that_is_split_across_chunks_is_masked_and_other_chunks_stay_as_they_were(gateway, add_agent):
+    add_agent()
+    gateway.set_server("travel", headers={"Authorization": "Bearer sk-9f8e7d6c5b4a"})
+
+    answer = edges.call(
+        gateway, "openai", gateway.token(), TOOL, {"message": "stream keys are: sk-9f 8e7d 6c5b4a! yes"}, {}
+    )
+
+    assert json.loads(answer.text) == ["keys", "are:", "[secret]!", "yes"]

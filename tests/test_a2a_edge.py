@@ -141,6 +141,24 @@ def test_a_tools_form_is_input_required(gateway, server_era, send):
     assert '"action": "accept", "content": {"name": "Ada"}' in task_text(done)
 
 
+def test_a_message_that_is_sent_again_answers_no_second_question_and_starts_no_second_task(gateway, server, send):
+    call = tool("one__ask", rounds=[[ELICIT], [ELICIT]])
+    asked = send(call, messageId="first")
+
+    assert send(call, messageId="first")["id"] == asked["id"]
+    states = [send({"text": "red"}, taskId=asked["id"], messageId=id)["status"]["state"] for id in "aabb"]
+    assert states == ["TASK_STATE_INPUT_REQUIRED"] * 2 + ["TASK_STATE_COMPLETED"] * 2
+
+
+def test_an_answer_to_a_remote_agent_stays_in_its_run(gateway, add_agent, send):
+    agent, run = add_agent(), gateway.line("run", "start")
+    asked = send(tool("travel__send_message", message="ask"), metadata={"counterfoil/run": run})
+
+    gateway.run("run", "close", run)
+
+    assert "has been closed" in task_text(send({"text": "Oslo"}, taskId=asked["id"])) and len(agent.seen()) == 1
+
+
 def test_a_call_that_needs_approval_goes_on_with_the_next_message(gateway, server, send):
     gateway.configure(rules=[{"decision": "ask"}])
 

@@ -165,7 +165,7 @@ def test_evidence_that_is_not_understood_refuses_and_the_rest_of_meta_is_relayed
 
     client.request("tools/call", {"name": "one__echo", "_meta": {"counterfoil/model": "m", "vendor/x": 1}})
 
-    assert server.calls()[0].params["_meta"] == {"vendor/x": 1}
+    assert server.calls()[0].params["_meta"].keys() - {"counterfoil/token_ref"} == {"vendor/x"}
 
 
 def test_evidence_is_covered_by_its_receipt_and_erased_with_the_arguments(gateway):

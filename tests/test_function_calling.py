@@ -205,13 +205,28 @@ def test_calls_run_at_once_within_the_runs_ceiling(gateway, server, most):
     assert [item["output"] for item in answer.result()["items"]] == list("0123")
 
 
-def test_a_call_that_the_model_did_not_finish_is_not_made(gateway, server):
-    items = [call_item("anthropic", id, "one__echo", {"text": id}) for id in ("whole", "cut")]
-    response = {**model_response("anthropic", "r", items), "stop_reason": "max_tokens"}
+def test_a_call_that_the_model_did_not_finish_is_not_made(gateway, server, format):
+    items = [call_item(format, id, "one__echo", {"text": id}) for id in ("whole", "cut")]
+    response = model_response(format, "r", items)
+    holder = {"openai": items[1], "openai-chat": response.get("choices", [{}])[0], "anthropic": response}[format]
+    holder |= {"status": "incomplete", "finish_reason": "length", "stop_reason": "max_tokens"}
 
-    whole, cut = run_calls(gateway, gateway.token(), "anthropic", response)["items"]
+    whole, cut = map(output_of, run_calls(gateway, gateway.token(), format, response)["items"])
 
-    assert whole["content"] == "whole" and "cut off" in cut["content"] and len(server.calls()) == 1
+    assert whole == "whole" and "cut off" in cut and len(server.calls()) == 1
+
+
+def test_tuples_nested_branches_and_references_stay_valid_and_odd_names_are_left_out(gateway):
+    pair, same = {"type": "array", "items": [{"type": "string"}]}, {"$ref": "#/allOf/0/properties/a"}
+    branches = [{"properties": {"a": pair}, "required": ["a"]}, {"oneOf": [{"properties": {"b": same}}]}]
+    schemas = {"deep": {"allOf": branches}, "odd": {"properties": {"$filter": {}}}}
+    definitions = [{"name": name, "inputSchema": {"type": "object", **schema}} for name, schema in schemas.items()]
+    gateway.add_scripted(script=Script(tools=[], definitions=definitions))
+
+    (tool,) = gateway.api("GET", "anthropic/tools", gateway.token())[1]
+
+    validate({"a": ["x"], "b": ["y"]}, tool["input_schema"])
+    assert (tool["input_schema"]["required"], list(tool["input_schema"]["properties"])) == (["a"], ["a", "b"])
 
 
 def test_a_body_that_cannot_be_meant_is_refused_by_name(gateway, server):
@@ -221,7 +236,7 @@ def test_a_body_that_cannot_be_meant_is_refused_by_name(gateway, server):
     for route, body, status, words in [
         ("openai", model_response("openai-chat", "r", [item]), 400, "in the format openai-chat"),
         ("openai-chat", twice, 400, "several choices"),
-        ("openai", {"error": "overloaded"}, 400, "a model's response"),
+        ("anthropic", {"type": "error", "error": {}}, 400, "a model's response"),
         ("openai-chat", [item] * 1001, 400, "1000 calls"),
         ("gemini", [], 404, "formats are"),
     ]:

@@ -117,3 +117,13 @@ def test_a_key_lapses_after_ten_minutes(gateway, server, call):
     call(edge="cli")
 
     assert (age(540), age(61)) == (1, 2)
+
+
+def test_a_flood_of_repeats_shares_no_receipt_with_a_refusal(gateway, server, call):
+    gateway.configure(limits={"refusals_per_hour": 2}, rules=[ALLOW_ALL, {"tools": ["one__count"], "decision": "deny"}])
+    for _ in range(5):
+        call()
+
+    refused = call("one__count")
+
+    assert gateway.records("log", "show", refused.receipt)[0]["decision"] == "deny"

@@ -13,7 +13,7 @@ QUICK = ("--heartbeat", "100ms", "--grace", "2s", "--teardown", "1500ms", "--kil
 FAULTS = [
     *("oversized_frame", "truncated_frame", "cut_stream", "trailing_bytes", "invalid_frame", "invalid_payload"),
     *("mismatched_response", "doubled_response", "wrong_content_id"),
-    *("illegal_move", "unexpected_frame", "stale_heartbeat", "silence", "exited"),
+    *("illegal_move", "unexpected_frame", "stale_heartbeat", "silence", "chatter", "exited"),
 ]
 
 
@@ -26,7 +26,7 @@ def test_a_fault_ends_the_process_and_its_calls_and_another_starts(gateway, faul
 
     own = client.call("p__misbehave", how=fault)
 
-    assert fault.replace("cut_stream", "truncated_frame") in client.wait(bystander).complaint
+    assert {"cut_stream": "truncated_frame", "chatter": "silence"}.get(fault, fault) in client.wait(bystander).complaint
     assert own.text == "once" if fault == "doubled_response" else own.failed
     outcomes = {entry["tool"]: entry["outcome"] for entry in gateway.log()}
     assert outcomes == {"p__hold": "unknown", "p__misbehave": "unknown" if own.failed else "ok"}
@@ -104,6 +104,27 @@ def test_calls_in_flight_and_their_queue_are_bounded(gateway):
     replies = [client.wait(call) for call in calls]
     assert all(reply.text == "held" for reply in replies[:5])
     assert all("queue_full" in reply.complaint for reply in replies[5:])
+
+
+def test_queued_calls_outlast_any_number_of_processes(gateway):
+    plugin, client = Unruly(gateway, "--in-flight", "1", habit="retires"), gateway.connect()
+
+    calls = [client.start_call("p__echo", text=str(number)) for number in range(5)]
+
+    assert [client.wait(call).text for call in calls] == list("01234") and len(plugin.events("start")) >= 5
+
+
+def test_a_call_that_never_left_the_queue_is_on_record_as_not_run(gateway):
+    plugin = Unruly(gateway, "--in-flight", "1", habit="ignores_cancel")
+    gateway.configure(limits={"call_timeout": "2s"})
+    client = gateway.connect()
+    client.start_call("p__hold")
+    plugin.wait_for("invoke")
+    client.cancel(client.start_call("p__misbehave"))
+
+    assert "queue_timeout" in client.call("p__echo").complaint
+
+    assert all("hops" not in entry for entry in gateway.log() if entry["tool"] != "p__hold")
 
 
 def test_one_that_will_not_exit_is_asked_then_terminated_then_killed(gateway):

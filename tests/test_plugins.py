@@ -70,9 +70,35 @@ def test_the_sql_example_reads_and_cannot_write(gateway, database):
     assert found.result["structuredContent"] == {"columns": ["name", "kg"], "rows": [["pear", 0.5]], "truncated": False}
     assert client.call("sql__query", sql="SELECT * FROM fruit", limit=1).result["structuredContent"]["truncated"]
     assert "CREATE TABLE fruit" in client.call("sql__schema").text
-    for sql in ["DELETE FROM fruit", "SELECT 1; DELETE FROM fruit", "ATTACH ':memory:' AS other", "VACUUM INTO 'x'"]:
+    for sql in [
+        "DELETE FROM fruit",
+        "SELECT 1; DELETE FROM fruit",
+        "ATTACH ':memory:' AS other",
+        "VACUUM INTO 'x'",
+        "PRAGMA hard_heap_limit = 1",
+    ]:
         assert client.call("sql__query", sql=sql).failed
     assert client.call("sql__query", sq="").result["_meta"]["counterfoil/failure"]["code"] == "invalid_arguments"
+
+
+def test_the_sql_example_reads_a_database_in_wal_mode_whether_or_not_it_is_open(gateway):
+    (folder := gateway.folder / "data").mkdir()
+    install(gateway, "sql", SQL, args=[str(folder / "a.db")], sandbox={"read": [str(folder)]})
+    writer = sqlite3.connect(folder / "a.db")
+    writer.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (n); INSERT INTO t VALUES (7)")
+
+    for _ in ("open", "closed"):
+        assert "[[7]]" in gateway.call("sql__query", {"sql": "SELECT n FROM t"}).stdout
+        writer.close()
+
+
+def test_a_plugins_receipt_that_holds_a_secret_is_kept_only_as_its_digest(gateway):
+    Unruly(gateway, env={"API_TOKEN": "sk-9f8e7d6c5b4a"})
+
+    gateway.call("p__echo", {"receipt": "GET /?key=sk-9f8e7d6c5b4a"})
+
+    (receipt,) = gateway.log()
+    assert "evidence" not in receipt and receipt["hops"][0]["receipt"]
 
 
 def test_the_kit_answers_others_while_one_call_is_slow_and_stops_that_when_asked(gateway, database):
@@ -124,7 +150,7 @@ def test_a_contract_that_is_not_valid_is_not_signed(gateway):
     plugin = Unruly(gateway)
     sign = ("plugin", "sign", plugin.path, "--key", trust_publisher(gateway), "--capability", "echo")
 
-    assert "less than the interval" in gateway.run(*sign, "--heartbeat", "1m", status=BAD_USAGE).stderr
+    assert "less than the interval" in gateway.run(*sign, "--grace", "10ms", status=BAD_USAGE).stderr
     assert "more than 1 MiB" in gateway.run(*sign, "--max-frame", "2000000", status=BAD_USAGE).stderr
 
 
@@ -159,7 +185,9 @@ def test_its_tools_are_ruled_planned_and_receipted(gateway):
     own = b"seen " + uuid.UUID(receipt["id"]).bytes
     assert receipt["evidence"] == {"plugin_receipts": [base64.b64encode(own).decode()]}
     bound = hashlib.sha256(bytes.fromhex(receipt["result_salt"]) + own).hexdigest()
-    assert receipt["hops"] == [{"protocol": "bpc2", "request": str(invoke["request"]), "receipt": bound}]
+    assert receipt["hops"] == [
+        {"target": "p__echo", "protocol": "bpc2", "request": str(invoke["request"]), "receipt": bound}
+    ]
     assert receipt["plan_content"]["target"]["name"] == "p__echo" and "files" in receipt["sandbox"]
     gateway.run("log", "verify")
 
@@ -199,10 +227,15 @@ def test_a_newly_signed_version_waits_for_the_lock(gateway):
 
 
 def test_a_publisher_that_is_no_longer_trusted_is_stopped(gateway):
-    plugin, client = Unruly(gateway), gateway.connect()
+    plugin, client = Unruly(gateway, "--in-flight", "1"), gateway.connect()
     client.call("p__echo")
+    sent, queued = client.start_call("p__hold"), client.start_call("p__echo")
+    plugin.wait_for("invoke", 2)
 
     gateway.configure(publishers=[])
 
+    assert "unknown_key" in client.wait(queued).complaint
+    plugin.open_gate()
+    assert not client.wait(sent).failed
     plugin.wait_until_gone()
     assert "unknown_key" in client.call("p__echo").complaint

@@ -214,7 +214,7 @@ def test_a_call_can_bring_its_own_token_which_no_server_sees(gateway, new_key, s
     assert "used already" in client.call_with({"token": token, "proof": proof}, "one__echo", **ECHO).complaint
     assert "not valid" in client.call_with({"token": "made-up"}, "one__echo").complaint
     assert [entry["agent"] for entry in gateway.log()] == ["helper", "helper", "tester"]
-    assert "counterfoil/" not in server.calls()[0].raw
+    assert server.calls()[0].raw.count("counterfoil/") == 1 and "counterfoil/token_ref" in server.calls()[0].raw
 
 
 def test_revoking_ends_a_token_and_its_descendants_in_every_process(gateway, server):

@@ -66,6 +66,10 @@ def misbehave(request: int, how: str) -> None:
         case "silence":
             channel.lock.acquire()
             note(event="silent")
+        case "chatter":
+            channel.lock.acquire()
+            for _ in range(100_000):
+                channel.socket.sendall((struct.pack("<II", 7, 0) + b"BPC2\7\0\2") * 5000)
         case "exited":
             os._exit(3)
 
@@ -77,10 +81,12 @@ def run(request: int, invocation: bytes, tool: str, arguments: dict[str, Any]) -
         if request in cancelled and HABIT != "ignores_cancel":
             return channel.fail(request, "bpc2", "cancelled")
         time.sleep(0.01)
+    if HABIT == "retires":
+        channel.send(wire.ACK, b"\0\3")
     if HABIT in ("declines", "fails"):
         return channel.fail(request, "disk", "full", "there is no room", retryable=HABIT == "declines")
     text = Path(arguments["path"]).read_text() if "path" in arguments else arguments.get("text", VERSION)
-    channel.succeed(request, text, receipt=b"seen " + invocation[:16])
+    channel.succeed(request, text, receipt=arguments.get("receipt", "").encode() or b"seen " + invocation[:16])
 
 
 def attempt(request: int, invocation: bytes, tool: str, payload: bytes) -> None:

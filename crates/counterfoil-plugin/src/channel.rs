@@ -55,7 +55,9 @@ impl Payload {
     pub fn into_bytes(self) -> Result<Bytes, WireError> {
         match self {
             Self::Inline(content) => Ok(content),
-            Self::Sealed(file) => sealed::map(&file).or(Err(WireError::Payload("its lease is not a sealed memfd"))),
+            Self::Sealed(file) => {
+                sealed::map(&file).or(Err(WireError::Payload("its lease is not a sealed memfd that can be mapped")))
+            }
         }
     }
 }

@@ -1,15 +1,16 @@
 //! A plugin that answers read-only SQL over the SQLite file that is its one argument.
 
+mod database;
+
 use counterfoil_plugin::{Call, Failure, Plugin};
-use rusqlite::limits::Limit;
+
+use rusqlite::params_from_iter;
 use rusqlite::types::{Value as Sql, ValueRef};
-use rusqlite::{Connection, OpenFlags, params_from_iter};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-/// Of one value, and roughly of a whole answer.
-const MAX_BYTES: u32 = 8 << 20;
+use crate::database::{Database, MAX_BYTES};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -56,8 +57,8 @@ fn main() {
 }
 
 fn query(Query { sql, parameters, limit }: Query, call: &mut Call) -> Result<Table, Failure> {
-    let database = open(call).map_err(Failure::retryable)?;
-    let mut statement = database.prepare(&sql)?;
+    let database = Database::open(call).map_err(Failure::retryable)?;
+    let mut statement = database.connection.prepare(&sql)?;
     if !statement.readonly() {
         return Err(Failure::new("not_read_only", "only statements that change nothing are run"));
     }
@@ -73,18 +74,9 @@ fn query(Query { sql, parameters, limit }: Query, call: &mut Call) -> Result<Tab
         bytes += values.iter().map(|value| value.as_bytes().map_or(8, <[u8]>::len).max(8)).sum::<usize>();
         table.rows.push(values.into_iter().map(to_json).collect());
     }
+    database.check_undisturbed()?;
     call.receipt = json!({"rows": table.rows.len(), "sqlite": rusqlite::version()}).to_string().into();
     Ok(table)
-}
-
-fn open(call: &Call) -> Result<Connection, Failure> {
-    let path = std::env::args_os().nth(1).ok_or(Failure::new("no_database", "name a SQLite file in `args`"))?;
-    let mut database = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    // SQLite counts ATTACH as read-only, and it would open other files.
-    database.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
-    database.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_BYTES.cast_signed())?;
-    database.progress_handler(10_000, Some(call.cancellation()))?;
-    Ok(database)
 }
 
 fn to_sql(parameter: Parameter) -> Sql {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::error::Error;
 use std::io::stdin;
+use std::os::fd::{AsFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,6 +25,7 @@ const MAX_MESSAGE: usize = 16 << 10;
 
 struct Session {
     plugin: Plugin,
+    socket: OwnedFd,
     max_frame: usize,
     relay: Relay,
     reader: Mutex<Reader>,
@@ -44,10 +46,13 @@ pub fn exit(outcome: Result) -> ! {
 
 pub fn serve(plugin: Plugin) -> Result {
     let (relay, reader, writer, calls) = (Relay::new(), Mutex::default(), Mutex::default(), Mutex::default());
-    let mut session = Session { plugin, max_frame: MAX_FRAME, relay, reader, writer, calls };
-    let greeting = session.receive().map_err(|error| {
-        format!("this is a Counterfoil plugin, for a gateway to start; try `counterfoil plugin check` ({error})")
-    });
+    // A program that a tool starts must not inherit the socket.
+    let socket = stdin().as_fd().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    let mut session = Session { plugin, socket, max_frame: MAX_FRAME, relay, reader, writer, calls };
+    let greeting = session
+        .receive()
+        .map_err(|error| format!("this is a plugin, which a Counterfoil config names with `plugin =` ({error})"));
     let Frame::Hello { manifest, nonce, .. } = greeting?.frame else {
         return Err("the first frame is not Hello".into());
     };
@@ -106,8 +111,8 @@ impl Session {
             }
             self.flush()?;
             // A blocked read would also be woken each time that the gateway reads.
-            let _ = poll(&mut [PollFd::new(&stdin(), PollFlags::IN)], None);
-            if !reader.fill(stdin())? {
+            let _ = poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], None);
+            if !reader.fill(&self.socket)? {
                 exit(reader.finish().map_err(Into::into));
             }
         }
@@ -165,7 +170,7 @@ impl Session {
             let mut writer = self.writer.lock();
             let last = Frame::Ack { request: None, lifecycle: Lifecycle::Terminated };
             writer.push(&last.encode(self.max_frame)?, Payload::NONE);
-            exit(writer.flush(stdin()).map_err(Into::into));
+            exit(writer.flush(&self.socket).map_err(Into::into));
         }
         Ok(())
     }
@@ -177,6 +182,6 @@ impl Session {
     }
 
     fn flush(&self) -> Result {
-        Ok(self.writer.lock().flush(stdin())?)
+        Ok(self.writer.lock().flush(&self.socket)?)
     }
 }

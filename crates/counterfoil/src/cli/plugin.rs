@@ -76,7 +76,7 @@ pub struct Terms {
     /// How often it sends a heartbeat [default: 1s]
     #[arg(long, value_name = "DURATION")]
     heartbeat: Option<Period>,
-    /// How long a silence means that it has hung [default: 5s]
+    /// How long a silence means that it has hung [default: five heartbeats]
     #[arg(long, value_name = "DURATION")]
     grace: Option<Period>,
     /// How soon it is gone after Shutdown, or has completed a cancelled call [default: 3s]
@@ -92,8 +92,8 @@ pub struct Terms {
     #[arg(long, value_name = "N", default_value_t = Contract::default().max_in_flight)]
     in_flight: usize,
     /// The largest control frame, which does not include payloads
-    #[arg(long, value_name = "BYTES", default_value_t = Contract::default().max_frame)]
-    max_frame: usize,
+    #[arg(long, value_name = "BYTES", default_value = "1MiB")]
+    max_frame: bytesize::ByteSize,
 }
 
 pub async fn run(context: &Context, command: Command) -> Result<Exit> {
@@ -112,6 +112,9 @@ pub async fn run(context: &Context, command: Command) -> Result<Exit> {
             show(&package, context.json)
         }
         Command::Verify { path, key } => {
+            if key.is_none() && context.config_path().is_err() {
+                Err(Mistake::Usage("there is no config to trust; name the publisher with --key".into()))?;
+            }
             let trusted = key.map_or_else(|| context.config().map(|config| config.publishers), |key| Ok(vec![key]))?;
             show(&Package::verify(&path, &trusted).map_err(refusal)?, context.json)
         }
@@ -121,7 +124,10 @@ pub async fn run(context: &Context, command: Command) -> Result<Exit> {
 
 async fn check(program: &Program, as_json: bool) -> Result<Exit> {
     let (executable, manifest) = match Package::unverified(&program.path) {
-        Err(PackageError::Unsigned(_)) => {
+        Err(cause @ (PackageError::Unsigned(_) | PackageError::ChangedExecutable(_))) => {
+            if matches!(cause, PackageError::ChangedExecutable(_)) {
+                output::note("It has changed since it was signed, so its manifest is not used.");
+            }
             let contract = Contract { heartbeat_interval_ms: 250, heartbeat_grace_ms: 1000, ..Contract::default() };
             let executable = Executable::load(&program.path)?;
             let (subject, _home) = program.subject(executable.clone(), unsigned(&executable, Vec::new(), contract)?)?;
@@ -184,15 +190,16 @@ impl From<Terms> for Contract {
             period.map_or(usual, |it| it.duration().as_millis().try_into().unwrap_or(u64::MAX))
         };
         let usual = Self::default();
+        let heartbeat_interval_ms = ms(terms.heartbeat, usual.heartbeat_interval_ms);
         let teardown_ms = ms(terms.teardown, usual.teardown_ms);
         Self {
             startup_ms: ms(terms.startup, usual.startup_ms),
             request_ms: ms(terms.request, usual.request_ms),
-            heartbeat_interval_ms: ms(terms.heartbeat, usual.heartbeat_interval_ms),
-            heartbeat_grace_ms: ms(terms.grace, usual.heartbeat_grace_ms),
+            heartbeat_interval_ms,
+            heartbeat_grace_ms: ms(terms.grace, heartbeat_interval_ms.saturating_mul(5)),
             kill_grace_ms: ms(terms.kill_grace, teardown_ms / 3),
             max_in_flight: terms.in_flight,
-            max_frame: terms.max_frame,
+            max_frame: terms.max_frame.as_u64().try_into().unwrap_or(usize::MAX),
             teardown: if terms.kill_at_once { Teardown::KillAtOnce } else { Teardown::GracefulThenKill },
             teardown_ms,
         }

@@ -132,7 +132,7 @@ fn welcome(address: SocketAddr, is_anonymous: bool, has_context: bool) {
         false => r#""method":"tools/list""#,
     };
     tracing::info!(
-        "Counterfoil is serving MCP at {url}\n\n\
+        "Counterfoil is serving MCP at {url}\n(A2A is at /a2a/tools, and /openapi.json has function calling and the rest.)\n\n\
          Give an MCP client that URL{}. Or make a first call from another terminal:\n\n\
          {token}  curl {url}{header} -H 'Content-Type: application/json' \\\n    \
          -d '{{\"jsonrpc\":\"2.0\",\"id\":1,{request}}}'\n  {program} log\n",

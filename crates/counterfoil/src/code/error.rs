@@ -20,7 +20,7 @@ pub enum CodeError {
     /// The command cannot be made sense of. The text says what to write instead.
     #[error("{0}")]
     Unclear(String),
-    #[error("cannot run {}: no such program; install it, or give its whole path as `command`", .0.display())]
+    #[error("cannot run {}: no such program; install it, or give its whole path", .0.display())]
     NoProgram(PathBuf),
     #[error("{0} must be built, which runs its code unconfined; set `install_scripts = true` to allow that")]
     NeedsScripts(String),

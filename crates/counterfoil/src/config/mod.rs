@@ -164,7 +164,7 @@ impl Config {
     pub fn with_target(mut self, name: &str, target: impl Target + 'static) -> Result<Self, ConfigError> {
         let unusable = || ConfigError(format!("the server `{name}` is in the config, and is not `embedded`"));
         if self.servers.iter().all(|server| server.upstream.name != name) {
-            let server = ServerTable::embedded().check(&Spanned::new(0..0, name.into()), self.folder(), &[]);
+            let server = ServerTable::embedded().check(&Spanned::new(0..0, name.into()), self.folder());
             self.servers.push(server.map_err(|_| unusable())?);
         }
         match self.servers.iter_mut().find(|server| server.upstream.name == name).map(|it| &mut it.upstream.transport) {
@@ -178,7 +178,7 @@ impl Config {
     pub fn wrapping(program: OsString, args: Vec<OsString>) -> Self {
         let name = Path::new(&program).file_name().unwrap_or_default().to_string_lossy().into();
         let launch = Launch { program, args, env: env::vars_os().collect(), folder: ".".into(), sandbox: None };
-        let local = Local { launch, env: Vec::new(), args: Vec::new(), install_scripts: false, publishers: None };
+        let local = Local { launch, env: Vec::new(), args: Vec::new(), install_scripts: false, is_plugin: false };
         let transport = Transport::Stdio(local.into());
         let upstream = Upstream { name, transport, folder: ".".into(), shared: false, sampling: true, pin: false };
         Self {
@@ -239,11 +239,8 @@ impl File {
         };
         let key = |text: &Spanned<String>| text.get_ref().parse().map_err(|error| Problem::at(text.span(), error));
         let publishers: Vec<PublicKey> = self.publishers.iter().map(key).collect::<Result<_, _>>()?;
-        let servers: Vec<_> = self
-            .servers
-            .into_iter()
-            .map(|(name, it)| it.check(&name, folder, &publishers))
-            .collect::<Result<_, _>>()?;
+        let servers: Vec<_> =
+            self.servers.into_iter().map(|(name, it)| it.check(&name, folder)).collect::<Result<_, _>>()?;
         Ok(Config {
             rules: rules.map_err(place)?,
             routes: check_routes(self.routes, &servers)?,

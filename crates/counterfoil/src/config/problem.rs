@@ -53,6 +53,10 @@ fn without_secrets(text: &str) -> String {
 /// Serde says: unknown field `x`, expected one of `a`, `b`.
 fn suggest(message: &str) -> Option<String> {
     let mut quoted = message.strip_prefix("unknown ")?.split('`').skip(1).step_by(2);
-    let meant = nearest(quoted.next()?, quoted)?;
+    let unknown = quoted.next()?;
+    if ["publishers", "default", "tool_search"].contains(&unknown) && message.starts_with("unknown key") {
+        return Some(format!("unknown key `{unknown}`; it belongs above the first table"));
+    }
+    let meant = nearest(unknown, quoted)?;
     Some(format!("{}; did you mean `{meant}`?", message.split_once(", expected")?.0))
 }

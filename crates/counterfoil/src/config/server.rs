@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::{env, fmt};
 
 use counterfoil_core::budget::Currency;
-use counterfoil_core::keys::PublicKey;
+
 use counterfoil_core::names::{self, MAX_PREFIX_LENGTH};
 use counterfoil_core::plan::Manifest;
 use counterfoil_core::rules::Globs;
@@ -101,8 +101,7 @@ pub struct Local {
     /// The settings of `args`, by what stands for them in `launch`.
     pub args: Vec<(OsString, Setting)>,
     pub install_scripts: bool,
-    /// For a plugin, the keys that may have signed it.
-    pub publishers: Option<Vec<PublicKey>>,
+    pub is_plugin: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -191,12 +190,7 @@ impl ServerTable {
         Self { embedded: true, ..Self::default() }
     }
 
-    pub fn check(
-        mut self,
-        name: &Spanned<String>,
-        folder: &Path,
-        publishers: &[PublicKey],
-    ) -> Result<ServerConfig, Problem> {
+    pub fn check(mut self, name: &Spanned<String>, folder: &Path) -> Result<ServerConfig, Problem> {
         let problem = |message: &str| Err(Problem::at(name.span(), format!("the server `{name}` {message}")));
         let kinds =
             [self.command.is_some(), self.plugin.is_some(), self.url.is_some(), self.agent.is_some(), self.embedded];
@@ -222,7 +216,7 @@ impl ServerTable {
             (None, _) if matches!(self.sandbox, Some(SandboxSetting::On(_))) => {
                 return problem("is not started by us, so no `sandbox` of ours can confine it");
             }
-            (Some(program), _) => Transport::Stdio(self.local(program, folder, publishers).into()),
+            (Some(program), _) => Transport::Stdio(self.local(program, folder).into()),
             (None, None) => Transport::Embedded(Embedded::default()),
             (None, Some(url)) => {
                 let remote = Remote::new(url, self.headers.unwrap_or_default(), self.oauth.unwrap_or_default())?.into();
@@ -252,7 +246,7 @@ impl ServerTable {
         })
     }
 
-    fn local(&mut self, program: PathBuf, folder: &Path, publishers: &[PublicKey]) -> Local {
+    fn local(&mut self, program: PathBuf, folder: &Path) -> Local {
         let env: Vec<_> = self.env.take().into_iter().flatten().collect();
 
         let plain = env.iter().filter_map(|(name, setting)| Some((name.into(), setting.plain()?.into())));
@@ -267,13 +261,7 @@ impl ServerTable {
             folder: self.cwd.take().map_or(folder.into(), |cwd| folder.join(cwd)),
             sandbox: self.sandbox.take().unwrap_or_default().within(folder),
         };
-        Local {
-            launch,
-            env,
-            args,
-            install_scripts: self.install_scripts,
-            publishers: self.plugin.as_ref().map(|_| publishers.into()),
-        }
+        Local { launch, env, args, install_scripts: self.install_scripts, is_plugin: self.plugin.is_some() }
     }
 }
 

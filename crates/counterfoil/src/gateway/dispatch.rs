@@ -15,7 +15,9 @@ use super::planning::Planned;
 use super::record::{Record, Recorded};
 use super::stop::Stop;
 use super::{Access, Call, Method, delivery};
+use crate::a2a;
 use crate::context::Output;
+use crate::mcp::meta;
 
 use crate::target::{Failure, Flow, Origin, Trail};
 
@@ -98,7 +100,14 @@ impl Access {
         // Under a budget, only the result that has been cut to it may reach the caller.
         trail.aim(&leg.name, Flow { is_relayed: max_tokens.is_none(), keeps_chunks: call.keeps_chunks });
         let mut result = instance.request(call.method.name(), params, mirrors, &origin).await?;
-        trail.link(&result.object("_meta"));
+        let about = result.object("_meta");
+        trail.link(&about);
+        // Any other tool could have the next message call it again, with arguments of its own choosing.
+        if about.get(meta::INPUT).is_some()
+            && !instance.hello().is_some_and(|it| it.is_gateway || it.version == a2a::PROTOCOL)
+        {
+            result.edit("_meta", |about| about.remove(meta::INPUT));
+        }
         let earlier = || Earlier {
             receipt: trail.receipt,
             target: leg.name.clone(),

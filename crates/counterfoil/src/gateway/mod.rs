@@ -51,6 +51,7 @@ use self::caller::Known;
 use self::catalog::Catalog;
 use self::continuations::Continuations;
 use self::refusals::Refusals;
+use self::repeats::AnswerRoom;
 use self::runs::Runs;
 use self::setup::Setup;
 use self::tasks::Tasks;
@@ -72,6 +73,7 @@ pub struct Gateway {
     tasks: Tasks,
     continuations: Continuations,
     refusals: Refusals,
+    answers: AnswerRoom,
     runs: Runs,
     /// Signalled after any process has added an event to the log.
     events: watch::Sender<()>,
@@ -107,6 +109,7 @@ impl Gateway {
             depot: Depot::new(state.folder()),
             masks: Masks::default(),
             hidden: RwLock::default(),
+            publishers: config.publishers.clone().into(),
             state: state.clone(),
             supervisors: Default::default(),
             stopping: Default::default(),
@@ -119,6 +122,7 @@ impl Gateway {
             known: Known::default(),
             continuations: Continuations::default(),
             refusals: Refusals::default(),
+            answers: AnswerRoom::default(),
             runs: Runs::default(),
             events: watch::Sender::new(()),
             tasks: Tasks::default(),

@@ -35,7 +35,6 @@ use crate::target::Trail;
 const MAX_NAME: usize = 256;
 const MAX_REASON: usize = 1024;
 
-const MAX_KEPT_ANSWER: usize = 16 << 20;
 const MAX_QUEUE_POLL: Duration = Duration::from_millis(50);
 
 /// However a call ends, dropping this included, it gets one receipt.
@@ -123,7 +122,10 @@ impl<'a> Record<'a> {
         let is_free = intent.decision != Decision::Allow || intent.grounds.repeats.is_some();
         if is_free && !std::mem::replace(&mut self.is_counted, true) {
             let most = self.gateway.limits().refusals_per_hour;
-            self.shared = refusals.count(store, self.caller.first_agent(), most, intent, &self.payload);
+            // Apart, so that no refusal shares a receipt that says `allow`.
+            let tally =
+                [self.caller.first_agent(), if intent.grounds.repeats.is_some() { "\0repeats" } else { "" }].concat();
+            self.shared = refusals.count(store, &tally, most, intent, &self.payload);
         }
         self.shared.as_ref().map_or(intent.id, |(id, _)| *id)
     }
@@ -304,7 +306,9 @@ impl<'a> Record<'a> {
         if self.is_store_failing {
             return reply;
         }
-        let answer = Some(delivered.clone()).filter(|answer| answer.text().len() <= MAX_KEPT_ANSWER);
+        let has_claim = self.with.terms.as_ref().is_some_and(|terms| terms.claim.is_some());
+        let answer =
+            Some(delivered.clone()).filter(|answer| has_claim && self.gateway.answers.take(answer.text().len()));
         self.settle_claim(answer.map(if reply.answer.is_ok() { Ok } else { Err }));
         let id = self.final_id();
         match self.queue().wait(self.is_alone()).await {

@@ -14,6 +14,8 @@ impl Gateway {
     /// Calls that are open finish under the config that admitted them.
     pub fn reload(&self, config: Config) {
         *self.host.limits.write() = config.limits;
+        self.host.publishers.write().clone_from(&config.publishers);
+        self.servers().iter().flat_map(|server| server.instances()).for_each(|it| it.follow_publishers());
         let setup = Arc::new(Setup::new(config, &self.host, Some(&self.setup())));
         *self.setup.write() = setup.clone();
         // This lets go of the servers that are no longer wanted.
@@ -22,6 +24,8 @@ impl Gateway {
     }
 
     fn follow_lock(&self) {
+        // One may have been starting when the config changed.
+        self.servers().iter().flat_map(|server| server.instances()).for_each(|it| it.follow_publishers());
         match self.host.lock.refresh() {
             Ok(()) => self.servers().iter().flat_map(|server| server.instances()).for_each(|it| it.follow_lock()),
             Err(error) => self.setup().warn_once(format!("no server will start, as {error}")),

@@ -7,6 +7,7 @@ use counterfoil_core::receipt::Outcome;
 use counterfoil_core::terms::Claim;
 use counterfoil_store::Claimant;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::admission::Aim;
 use super::judgement::Judged;
@@ -17,6 +18,25 @@ use crate::mcp::{self, RpcError};
 use crate::runs::Live;
 
 const MAX_POLL: Duration = Duration::from_millis(50);
+
+/// Answers up to this size are always kept, as they take little more than their receipts.
+const SMALL_ANSWER: usize = 16 << 10;
+const ROOM: usize = 512 << 20;
+
+/// Bounds the disk that larger answers take: when this process began to count them, and their bytes since.
+#[derive(Default)]
+pub struct AnswerRoom(Mutex<Option<(Instant, usize)>>);
+
+impl AnswerRoom {
+    pub fn take(&self, bytes: usize) -> bool {
+        bytes <= SMALL_ANSWER || {
+            let mut counted = self.0.lock();
+            counted.take_if(|(since, _)| since.elapsed() > Claim::LASTS.duration());
+            let (_, taken) = counted.get_or_insert((Instant::now(), 0));
+            (*taken + bytes <= ROOM).then(|| *taken += bytes).is_some()
+        }
+    }
+}
 
 impl Access {
     pub(super) fn claim(&self, call: &Call, aim: &Aim, run: &Live) -> Option<Claim> {

@@ -1,6 +1,5 @@
 //! The protocol's conformance cases. Each has a process of its own, which is held to its contract throughout.
 
-use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -16,7 +15,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::session::Sent;
-use super::{Answer, Executable, Fault, Request, Session};
+use super::{Executable, Fault, Request, Session};
 use crate::config::Limits;
 use crate::mcp::List;
 use crate::target::Item;
@@ -117,7 +116,7 @@ impl Trial {
 
     async fn every_tool(&mut self) -> Result<()> {
         for capability in &self.session.manifest.capabilities {
-            let answer = self.answer(self.send(capability, "{}".into(), |_| ()).await?).await?;
+            let answer = self.send(capability, "{}".into(), |_| ()).await?.answer().await?;
             match answer.output {
                 Ok(result) => ensure!(
                     result.get("content").is_some_and(|it| it.as_array().is_some()),
@@ -150,7 +149,7 @@ impl Trial {
     }
 
     async fn bad_arguments(&mut self) -> Result<()> {
-        self.answer(self.send_first("{\"".into(), |_| ()).await?).await?;
+        self.send_first("{\"".into(), |_| ()).await?.answer().await?;
         self.unknown_capability().await
     }
 
@@ -180,7 +179,8 @@ impl Trial {
     }
 
     async fn shutdown(&mut self) -> Result<()> {
-        if self.session.manifest.contract.teardown == Teardown::KillAtOnce {
+        let contract = self.session.manifest.contract;
+        if contract.teardown == Teardown::KillAtOnce || contract.kill_grace_ms == contract.teardown_ms {
             return self.unknown_capability().await;
         }
         let sent = self.send_first("{}".into(), |_| ()).await?;
@@ -221,8 +221,10 @@ impl Trial {
     }
 
     async fn expect(&self, code: &str, arguments: String, alter: fn(&mut Invoke)) -> Result<()> {
-        match self.answer(self.send_first(arguments, alter).await?).await?.output {
-            Err(failure) if failure.domain == Failure::PROTOCOL && failure.code == code => Ok(()),
+        match self.send_first(arguments, alter).await?.answer().await?.output {
+            Err(failure) if failure.domain == Failure::PROTOCOL && failure.code == code => {
+                failure.retryable.then_some(()).ok_or_else(|| anyhow!("its {code} is not retryable"))
+            }
             Err(Failure { domain, code: other, .. }) => bail!("it failed with {domain}/{other}, not bpc2/{code}"),
             Ok(_) => bail!("it ran the call, and should have failed with bpc2/{code}"),
         }
@@ -244,13 +246,8 @@ impl Trial {
         }
     }
 
-    async fn answer(&self, sent: Sent) -> Result<Answer, Fault> {
-        let limit = Duration::from_millis(self.session.manifest.contract.request_ms);
-        timeout(limit, sent.answer()).await.or(Err(Fault::Overdue(limit)))?
-    }
-
     fn write(&self, bytes: &[u8]) -> Result<()> {
-        Ok(self.session.socket.get_ref().write_all(bytes)?)
+        Ok(rustix::io::write(&self.session.socket, bytes).map(drop)?)
     }
 
     async fn exits(&mut self) -> Result<()> {

@@ -47,6 +47,8 @@ pub enum Fault {
     Undeclared,
     #[error("queue_full: {0} calls wait for it already (limits.plugin_queue)")]
     QueueFull(usize),
+    #[error("queue_timeout: it had no place for the call within {0:?} (limits.call_timeout)")]
+    NoPlace(Duration),
     #[error("no_memory: shared memory for the arguments cannot be had ({0})")]
     NoMemory(std::io::ErrorKind),
 }

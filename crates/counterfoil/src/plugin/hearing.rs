@@ -1,17 +1,22 @@
 //! What a plugin sends. Anything that its contract or the protocol does not allow ends it.
 
 use std::convert::Infallible;
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use counterfoil_core::json::Json;
 use counterfoil_plugin::channel::{Packet, Payload, Reader, while_hashing};
 use counterfoil_plugin::{Complete, Frame, Lifecycle, WireError};
-use tokio::io::Interest;
+
 use tokio::time::{Instant, sleep};
 
 use super::{Answer, Fault, Session};
 
 const LONGEST_WAIT: Duration = Duration::from_hours(24);
+/// Enough to empty the socket, in which a heartbeat may be behind other frames.
+const MAX_LATE_READS: u32 = 8;
+/// After this many packets at once, other tasks get a turn.
+const LONG_BURST: u32 = 256;
 
 /// What the plugin has said of itself.
 struct Reported {
@@ -33,27 +38,46 @@ impl Session {
         let (mut reader, mut reported) =
             (Reader::default(), Reported { lifecycle: Lifecycle::Handshaking, heartbeat: None });
         let mut patience = std::pin::pin!(sleep(startup));
+        let mut late_reads = 0;
         reader.max_frame = contract.max_frame;
         loop {
+            // Reading comes first, so that our own delay is not taken for its silence.
+            let was_due = tokio::select! {
+                biased;
+                has_more = self.read(&mut reader) => match has_more {
+                    true => patience.deadline() <= Instant::now(),
+                    false => return reader.finish().map_or_else(|error| Err(error.into()), |()| Err(Fault::Exited)),
+                },
+                () = &mut patience => true,
+            };
+            let (mut is_alive, mut packets) = (false, 0);
             while let Some(packet) = reader.take()? {
-                if matches!(packet.frame, Frame::Ready { .. } | Frame::Heartbeat { .. }) {
-                    patience.as_mut().reset(Instant::now() + grace);
-                }
+                (is_alive, packets) =
+                    (is_alive || matches!(packet.frame, Frame::Ready { .. } | Frame::Heartbeat { .. }), packets + 1);
                 self.hear(packet, &mut reported)?;
             }
-            // Reading comes first, so that our own delay is not taken for its silence.
-            tokio::select! {
-                biased;
-                read = self.socket.async_io(Interest::READABLE, |socket| reader.fill(socket)) => if !read.unwrap_or(false) {
-                    reader.finish()?;
-                    return Err(Fault::Exited);
-                },
-                () = &mut patience => return Err(match reported.lifecycle {
-                    Lifecycle::Handshaking => Fault::LateStart(startup),
-                    _ => Fault::Silence(grace),
-                }),
+            if is_alive {
+                patience.as_mut().reset(Instant::now() + grace);
+                late_reads = 0;
+            }
+            late_reads += u32::from(was_due && !is_alive);
+            if late_reads > MAX_LATE_READS {
+                return Err(if self.tools.get().is_some() { Fault::Silence(grace) } else { Fault::LateStart(startup) });
+            }
+            if packets > LONG_BURST {
+                tokio::task::yield_now().await;
             }
         }
+    }
+
+    async fn read(&self, reader: &mut Reader) -> bool {
+        while self.socket.readable().await.is_ok() {
+            match self.socket.try_io(|| reader.fill(&self.socket)) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                has_more => return has_more.unwrap_or(false),
+            }
+        }
+        false
     }
 
     fn hear(&self, Packet { frame, payload }: Packet, reported: &mut Reported) -> Result<(), Fault> {

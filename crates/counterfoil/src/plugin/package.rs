@@ -11,6 +11,8 @@ use counterfoil_core::keys::{PublicKey, SigningKey};
 use counterfoil_core::text::clip;
 use counterfoil_plugin::{Contract, Hash, MAX_FRAME, Manifest, WireError, executable_digest, sealed};
 
+/// The most that an Invoke takes besides its capability.
+const INVOKE_FIELDS: usize = 99;
 const MAX_EXECUTABLE: ByteSize = ByteSize::gib(1);
 
 /// A sealed copy, so that the bytes that were hashed are the ones that run.
@@ -69,6 +71,11 @@ impl Executable {
     ) -> Result<Package, PackageError> {
         let (publisher, sign) = (key.public().key(), |digest: &Hash| key.sign(digest).as_ref().to_vec());
         let manifest = Manifest::signed(id, self.digest, capabilities, contract, publisher.to_string(), sign)?;
+        if manifest.capabilities.iter().any(|name| name.len() + INVOKE_FIELDS > contract.max_frame) {
+            return Err(
+                WireError::Manifest("its largest frame is too small for a call; allow at least 256 bytes").into()
+            );
+        }
         Ok(Package { manifest: within_limits(manifest)?, executable: self, publisher })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -12,12 +13,13 @@ use counterfoil_plugin::channel::{Payload, Writer};
 use counterfoil_plugin::{Failure, Frame, Hash, Invoke, Lifecycle, MAX_FRAME, Manifest, Teardown, clock};
 use counterfoil_sandbox::{Image, Launch, ProcessTree, Reports};
 use parking_lot::Mutex;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+
+use tokio::net::unix::pipe;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::{Executable, Fault};
 use crate::config::Limits;
@@ -28,8 +30,8 @@ const MAX_TEARDOWN_MS: u64 = 30_000;
 pub struct Session {
     pub manifest: Manifest,
     pub(super) limits: Limits,
-    /// Watched only for reading, or each of the plugin's reads would wake us.
-    pub(super) socket: AsyncFd<UnixStream>,
+    /// A socket, but watched only for reading, as a pipe is. Otherwise each of the plugin's reads would wake us.
+    pub(super) socket: pipe::Receiver,
     pub(super) nonce: Hash,
     pub(super) tools: OnceLock<Vec<Json>>,
     pub(super) traffic: Mutex<Traffic>,
@@ -76,7 +78,7 @@ impl Session {
             launch.spawn_image(Image { file: executable.file.clone(), socket: theirs.into(), kill_grace })?;
         ours.set_nonblocking(true)?;
         let session = Arc::new(Self {
-            socket: AsyncFd::with_interest(ours, Interest::READABLE)?,
+            socket: pipe::Receiver::from_owned_fd_unchecked(ours.into())?,
             nonce: rand::random(),
             tools: OnceLock::new(),
             traffic: Mutex::default(),
@@ -106,15 +108,17 @@ impl Session {
     async fn write(&self) -> std::convert::Infallible {
         loop {
             self.has_mail.notified().await;
-            // Calls that are ready to run share the write.
-            let flush = |socket: &UnixStream| self.traffic.lock().writer.flush(socket);
-            if flush(self.socket.get_ref()).is_err()
-                && let Ok(full) =
-                    self.socket.get_ref().try_clone().and_then(|it| AsyncFd::with_interest(it, Interest::WRITABLE))
-            {
-                let _ = full.async_io(Interest::WRITABLE, flush).await;
-            }
+            // Calls that are ready to run share the write. If it fails, the reader finds out why.
+            let _ = self.flush().await;
         }
+    }
+
+    async fn flush(&self) -> io::Result<()> {
+        let flush = || self.traffic.lock().writer.flush(&self.socket);
+        while flush().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+            pipe::Sender::from_owned_fd_unchecked(self.socket.as_fd().try_clone_to_owned()?)?.writable().await?;
+        }
+        Ok(())
     }
 
     /// The tools that it describes, declared or not, once it is ready.
@@ -137,21 +141,23 @@ impl Session {
         !self.awaited.is_empty()
     }
 
-    /// The outer error is for a call that was not sent. Dropping the future cancels it.
-    pub async fn call(self: &Arc<Self>, request: Request<'_>) -> Result<Result<Answer, Fault>, Fault> {
+    /// Waits for a place, and sends the call. After an error, nothing has been sent.
+    pub async fn call(self: &Arc<Self>, request: Request<'_>) -> Result<Sent, Fault> {
         if !self.manifest.declares(request.capability) {
             return Err(Fault::Undeclared);
         }
-        let _awaited = self.awaited.token();
+        let awaited = self.awaited.token();
         if self.awaited.len() > self.manifest.contract.max_in_flight.saturating_add(self.limits.plugin_queue) {
             return Err(Fault::QueueFull(self.limits.plugin_queue));
         }
-        let sent = self.send(request, |_| ()).await?;
-        let limit = Duration::from_millis(self.manifest.contract.request_ms);
-        Ok(timeout(limit, sent.answer()).await.unwrap_or(Err(Fault::Overdue(limit))))
+        // Sooner than the call's own time-out, which could not say that it never ran.
+        let patience = self.limits.call_timeout.mul_f32(0.9);
+        let mut sent = timeout(patience, self.send(request, |_| ())).await.or(Err(Fault::NoPlace(patience)))??;
+        sent._awaited = Some(awaited);
+        Ok(sent)
     }
 
-    /// Waits for a place. `alter` is for the conformance cases.
+    /// `alter` is for the conformance cases.
     pub(super) async fn send(self: &Arc<Self>, request: Request<'_>, alter: fn(&mut Invoke)) -> Result<Sent, Fault> {
         let place = self.places.clone().acquire_owned().await.or(Err(Fault::Draining))?;
         let id = request.id;
@@ -176,7 +182,7 @@ impl Session {
         traffic.last_request = traffic.last_request.max(id);
         traffic.writer.push(&frame, payload);
         self.has_mail.notify_one();
-        Ok(Sent { session: self.clone(), id, answer })
+        Ok(Sent { session: self.clone(), id, answer, _awaited: None })
     }
 
     pub(super) fn cancel(&self, request: u64) {
@@ -198,7 +204,11 @@ impl Session {
             let patience = Duration::from_millis(patience);
             // Its last answers may still be in the socket when it has gone.
             let gone = futures_util::future::join(tree.exit(), self.reaches(Lifecycle::Terminated));
-            outcome = timeout(patience, gone).await.map(drop).or(Err(Fault::RefusedToExit(patience)));
+            outcome = timeout(patience, gone).await.map(drop).or(if patience.is_zero() {
+                Ok(())
+            } else {
+                Err(Fault::RefusedToExit(patience))
+            });
         }
         self.advance(Lifecycle::Terminated, outcome.clone().err().unwrap_or(Fault::Exited));
         outcome
@@ -233,15 +243,17 @@ impl Session {
 }
 
 /// Dropping this cancels its call, if that is still open.
-pub(super) struct Sent {
+pub struct Sent {
     session: Arc<Session>,
     pub id: u64,
     answer: oneshot::Receiver<Result<Answer, Fault>>,
+    _awaited: Option<TaskTrackerToken>,
 }
 
 impl Sent {
     pub async fn answer(mut self) -> Result<Answer, Fault> {
-        (&mut self.answer).await.unwrap_or(Err(Fault::Exited))
+        let limit = Duration::from_millis(self.session.manifest.contract.request_ms);
+        timeout(limit, &mut self.answer).await.or(Err(Fault::Overdue(limit)))?.unwrap_or(Err(Fault::Exited))
     }
 }
 
@@ -255,7 +267,7 @@ impl Drop for Sent {
         session.cancel(id);
         runtime.spawn(async move {
             let patience = Duration::from_millis(session.manifest.contract.teardown_ms);
-            sleep(patience).await;
+            let _ = timeout(patience, session.reaches(Lifecycle::Terminated)).await;
             if is_open(&session) {
                 session.advance(Lifecycle::Draining, Fault::IgnoredCancel(patience));
             }

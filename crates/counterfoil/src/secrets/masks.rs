@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::Bound;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use counterfoil_core::json::Json;
@@ -87,6 +88,20 @@ impl Masks {
             true
         });
         masked.into()
+    }
+
+    /// The length of the longest end of this text that more text could turn into a secret.
+    pub fn unfinished(&self, text: &str) -> usize {
+        let known = self.0.read();
+        let longest = known.replacements.keys().map(String::len).max().unwrap_or_default();
+        let starts_secret = |end: &&str| {
+            let mut later = known.replacements.range::<str, _>((Bound::Excluded(*end), Bound::Unbounded));
+            later.next().is_some_and(|(secret, _)| secret.starts_with(end))
+        };
+        (text.len().saturating_sub(longest)..text.len())
+            .filter_map(|start| text.get(start..))
+            .find(starts_secret)
+            .map_or(0, str::len)
     }
 
     /// Looks at what strings mean, so that no escape hides a secret. All else stays as written.

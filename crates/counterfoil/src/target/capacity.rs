@@ -1,5 +1,6 @@
 //! The cap on server processes.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -17,10 +18,17 @@ impl Capacity {
     pub(super) fn admit(&self, connection: &Arc<Connection>, limits: Limits) -> Result<(), Failure> {
         let mut running = self.0.lock();
         running.retain(|other| {
-            other.upgrade().is_some_and(|other| !other.is_closed() && !other.supervisor.stop.is_cancelled())
+            other.upgrade().is_some_and(|other| {
+                other.is_lingering.load(Ordering::Relaxed)
+                    || !other.is_closed() && !other.supervisor.stop.is_cancelled()
+            })
         });
         if running.len() >= limits.processes {
-            let idle = running.iter().filter_map(Weak::upgrade).filter_map(|it| Some((it.idle_since()?, it)));
+            let idle = running
+                .iter()
+                .filter_map(Weak::upgrade)
+                .filter(|it| !it.is_closed())
+                .filter_map(|it| Some((it.idle_since()?, it)));
             let oldest =
                 idle.min_by_key(|(since, _)| *since).filter(|(since, _)| since.elapsed() > limits.idle_timeout / 30);
             let full = || format!("the gateway is at its limit of {} processes (limits.processes)", limits.processes);

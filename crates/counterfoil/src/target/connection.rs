@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use counterfoil_core::json::{Json, Object};
+use counterfoil_core::keys::PublicKey;
 use futures_util::future::AbortHandle;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -32,6 +33,10 @@ pub struct Connection {
     /// Tells it from the server's other connections.
     pub life: u64,
     pub started_by: OnceLock<Arc<Pin>>,
+    /// Of a plugin: who signed it, whether it has been sent a call, and whether it is finishing some after its end.
+    pub publisher: OnceLock<PublicKey>,
+    pub has_served: AtomicBool,
+    pub is_lingering: AtomicBool,
     has_tried_widening: AtomicBool,
     pub wire: Wire,
     pub requests: Mutex<OpenRequests>,
@@ -53,6 +58,9 @@ impl Connection {
                 supervisor: supervisor.clone(),
                 life: LIVES.fetch_add(1, Ordering::Relaxed),
                 started_by: OnceLock::new(),
+                publisher: OnceLock::new(),
+                has_served: false.into(),
+                is_lingering: false.into(),
                 has_tried_widening: false.into(),
                 wire,
                 requests: Mutex::default(),

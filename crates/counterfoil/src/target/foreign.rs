@@ -1,6 +1,9 @@
 //! Targets that do not speak MCP. They are supervised, listed, pinned and receipted as servers are.
 
+use std::panic::AssertUnwindSafe;
+
 use counterfoil_core::json::{Json, Object};
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
@@ -47,8 +50,10 @@ impl Connection {
         let arguments = params.get("arguments").filter(|it| it.is_object()).cloned().unwrap_or(Json::EMPTY_OBJECT);
         let (meta, stream, masks) = (params.object("_meta"), Mutex::default(), self.masks());
         let call = Invocation { tool: &tool, arguments, meta, id, origin, connection: self, stream };
-        match target.call(&call).await {
-            Ok(result) => Ok(masks.json(call.with_streamed(result))),
+        // An embedding program may unwind, which would take other calls with it.
+        let panicked = |_| Err(Failure::Lost("it panicked".into()));
+        match AssertUnwindSafe(async { target.call(&call).await }).catch_unwind().await.unwrap_or_else(panicked) {
+            Ok(result) => Ok(masks.json(call.with_streamed(result).await)),
             Err(Failure::Declined(cause)) => Err(Failure::Declined(masks.text(&cause).into())),
             Err(failure) => Err(failure),
         }

@@ -1,6 +1,7 @@
 //! One tenant's process of a server, or its session with a remote one.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use counterfoil_core::json::Object;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -181,6 +182,14 @@ impl Instance {
         }
     }
 
+    /// Sends a plugin no more calls once its publisher is no longer trusted.
+    pub fn follow_publishers(&self) {
+        let is_distrusted = |it: &Arc<Connection>| {
+            it.publisher.get().is_some_and(|key| !self.server().host.publishers.read().contains(key))
+        };
+        self.supervisor.connection().filter(is_distrusted).inspect(|connection| connection.retire());
+    }
+
     /// Takes up a change that another process has made to the lock.
     pub fn follow_lock(&self) {
         let (supervisor, Some(newest)) = (&self.supervisor, self.server().pin()) else { return };
@@ -225,6 +234,9 @@ impl Instance {
                 bridge::relay(&connection, method, params.clone(), mirrors, origin).await
             };
             match attempt.await {
+                // It only waited behind others, so the queue is shorter for the next process.
+                Err(Failure::NotSent(_)) if connection.is_closed() && connection.has_served.load(Ordering::Relaxed) => {
+                }
                 Err(Failure::NotSent(_)) if connection.is_closed() && tries_left > 0 => tries_left -= 1,
                 outcome => {
                     if method == "tools/call" {

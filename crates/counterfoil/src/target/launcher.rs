@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use counterfoil_core::keys::PublicKey;
 use counterfoil_sandbox::{Launch, Sandbox};
 
 use super::wire::{Agent, Endpoint};
@@ -43,7 +44,7 @@ impl Server {
         self.enforced().transpose().map_err(|error| Failure::NotSent(error.to_string()))?;
         let code = match code.cloned() {
             Some(pin) => Some(self.in_depot(local, move |depot, source| depot.verify(source, &pin)).await?),
-            None if local.launch.sandbox.is_some() || local.publishers.is_some() => {
+            None if local.launch.sandbox.is_some() || local.is_plugin => {
                 Some(self.in_depot(local, Depot::unpinned).await?)
             }
             None => None,
@@ -80,8 +81,8 @@ impl Server {
         local: &Local,
         work: impl FnOnce(&Depot, &Source) -> Result<T, CodeError> + Send + 'static,
     ) -> Result<T, Failure> {
-        let (depot, local) = (self.host.depot.clone(), local.clone());
-        let outcome = tokio::task::spawn_blocking(move || work(&depot, &source(&local))).await;
+        let (depot, local, publishers) = (self.host.depot.clone(), local.clone(), self.host.publishers.read().clone());
+        let outcome = tokio::task::spawn_blocking(move || work(&depot, &source(&local, &publishers))).await;
         outcome.or(Err(Failure::NotSent("it has been stopped".into())))?.map_err(|error| self.code_failure(&error))
     }
 
@@ -104,6 +105,10 @@ impl Server {
     }
 }
 
-pub fn source(local: &Local) -> Source<'_> {
-    Source { launch: &local.launch, install_scripts: local.install_scripts, publishers: local.publishers.as_deref() }
+pub fn source<'a>(local: &'a Local, publishers: &'a [PublicKey]) -> Source<'a> {
+    Source {
+        launch: &local.launch,
+        install_scripts: local.install_scripts,
+        publishers: local.is_plugin.then_some(publishers),
+    }
 }

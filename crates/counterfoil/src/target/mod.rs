@@ -32,6 +32,7 @@ mod wire;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use counterfoil_core::keys::PublicKey;
 use http::StatusCode;
 use parking_lot::RwLock;
 use tokio::sync::watch;
@@ -67,6 +68,8 @@ pub struct Host {
     pub masks: Masks,
     /// What no server may reach, whatever it is granted.
     pub hidden: RwLock<Vec<PathBuf>>,
+    /// The keys whose plugins may run.
+    pub publishers: RwLock<Vec<PublicKey>>,
     pub supervisors: TaskTracker,
     pub stopping: CancellationToken,
     pub capacity: capacity::Capacity,

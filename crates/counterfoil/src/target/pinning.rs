@@ -39,7 +39,7 @@ impl Server {
 
     fn is_pinned_by(&self, pin: &Pin) -> bool {
         match &self.config.transport {
-            Transport::Stdio(local) => pin.code.as_ref().is_some_and(|code| code.is_for(&launcher::source(local))),
+            Transport::Stdio(local) => pin.code.as_ref().is_some_and(|code| code.is_for(&launcher::source(local, &[]))),
             _ => pin.code.is_none() && pin.origin == self.config.remote().map(Remote::origin),
         }
     }

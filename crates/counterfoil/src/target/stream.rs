@@ -5,13 +5,52 @@ use indexmap::IndexMap;
 
 use super::{Failure, Invocation};
 use crate::mcp::{self, Oversized, meta};
+use crate::secrets::Masks;
 
 #[derive(Default)]
 pub struct Stream {
     /// Each part with whether it goes on from the one before.
     outputs: IndexMap<String, Vec<(Json, bool)>>,
+    /// Text that may end in the start of a secret, until what follows shows whether it does.
+    held: Vec<Chunk>,
     bytes: usize,
     steps: u64,
+}
+
+struct Chunk {
+    output: String,
+    part: Json,
+    appends: bool,
+    /// It is the first part of its update.
+    leads: bool,
+}
+
+impl Stream {
+    /// Returns the chunks that may now be sent.
+    fn screen(&mut self, chunk: Chunk, masks: &Masks) -> Vec<Chunk> {
+        let text = |chunk: &Chunk| chunk.part.get("text").map(|text| text.str_start(usize::MAX).into_owned());
+        if masks.is_empty() {
+            return vec![chunk];
+        }
+        let goes_on = chunk.appends
+            && chunk.leads
+            && self.held.iter().all(|it| it.output == chunk.output)
+            && text(&chunk).is_some();
+        let mut free = if goes_on { Vec::new() } else { std::mem::take(&mut self.held) };
+        self.held.push(Chunk { part: masks.json(chunk.part), ..chunk });
+        let whole: String = self.held.iter().filter_map(text).collect();
+        let masked = masks.text(&whole);
+        if masked != whole {
+            self.held.truncate(1);
+            self.held.iter_mut().for_each(|first| first.part = mcp::text_part(&masked));
+        }
+        let mut safe = masked.len() - masks.unfinished(&masked);
+        let is_safe =
+            |chunk: &&Chunk| safe.checked_sub(text(chunk).map_or(0, |it| it.len())).map(|left| safe = left).is_some();
+        let count = self.held.iter().take_while(is_safe).count();
+        free.extend(self.held.drain(..count));
+        free
+    }
 }
 
 impl Invocation<'_> {
@@ -22,20 +61,32 @@ impl Invocation<'_> {
 
     /// Sends parts of MCP content, which are appended to the output of this name, or else replace it.
     pub async fn emit_parts(&self, output: &str, parts: Vec<Json>, appends: bool) -> Result<(), Failure> {
-        let (limit, trail) = (self.connection.limits().message_bytes, self.origin.trail.as_ref());
+        let limit = self.connection.limits().message_bytes;
         for (place, part) in parts.into_iter().enumerate() {
-            let part = self.connection.masks().json(part);
-            {
+            let free = {
                 let stream = &mut *self.stream.lock();
                 stream.bytes += output.len() + part.text().len();
                 if stream.bytes > limit {
                     return Err(Failure::Lost(Oversized::cause(limit)));
                 }
-                let gathered = stream.outputs.entry(output.into()).or_default();
-                if place == 0 && !appends {
-                    gathered.clear();
-                }
-                gathered.push((part.clone(), place == 0));
+                stream.screen(
+                    Chunk { output: output.into(), part, appends: appends || place > 0, leads: place == 0 },
+                    self.connection.masks(),
+                )
+            };
+            self.pass(free).await;
+        }
+        Ok(())
+    }
+
+    async fn pass(&self, chunks: Vec<Chunk>) {
+        let trail = self.origin.trail.as_ref();
+        for Chunk { output, part, appends, leads } in chunks {
+            {
+                let stream = &mut *self.stream.lock();
+                let gathered = stream.outputs.entry(output).or_default();
+                gathered.truncate(if appends { usize::MAX } else { 0 });
+                gathered.push((part.clone(), leads));
             }
             trail.inspect(|trail| trail.note_chunk(&part));
             let notice = Object::default()
@@ -43,7 +94,6 @@ impl Invocation<'_> {
                 .with("_meta", Object::default().with(meta::CHUNK, part));
             self.notify(Some(notice).filter(|_| trail.is_some_and(|trail| trail.flow().is_relayed))).await;
         }
-        Ok(())
     }
 
     /// Says that the call is getting on, which keeps it from timing out.
@@ -60,7 +110,9 @@ impl Invocation<'_> {
         }
     }
 
-    pub(super) fn with_streamed(&self, result: Json) -> Json {
+    pub(super) async fn with_streamed(&self, result: Json) -> Json {
+        let held = std::mem::take(&mut self.stream.lock().held);
+        self.pass(held).await;
         let chunks: Vec<_> = std::mem::take(&mut self.stream.lock().outputs).into_values().collect();
         let Some(trail) = self.origin.trail.as_ref().filter(|_| !chunks.is_empty()) else { return result };
         trail.note_end_of_stream();

@@ -89,9 +89,9 @@ impl Trail {
     }
 
     /// The target's own account of the call. It may hold anything, so only its salted digest is signed.
-    pub fn bind(&self, receipt: &[u8]) {
+    pub(super) fn bind(&self, receipt: &[u8], may_be_kept: bool) {
         let notes = &mut self.progress.lock().notes;
-        notes.plugin_receipts.push(BASE64_STANDARD.encode(receipt));
+        notes.plugin_receipts.extend(may_be_kept.then(|| BASE64_STANDARD.encode(receipt)));
         notes.hops.last_mut().map(|hop| hop.receipt.insert(Digest::of(&[self.salt.of_result(), receipt]).to_string()));
     }
 

@@ -21,7 +21,7 @@ pub fn signed(gateway: &Gateway, url: &str, tools: &[Json]) -> counterfoil_store
         "securityRequirements": [{"schemes": {"token": {"list": ["tools"]}}}],
         "defaultInputModes": ["application/json", "text/plain"],
         "defaultOutputModes": ["application/json", "text/plain"],
-        "skills": tools.iter().map(skill).collect::<Value>(),
+        "skills": tools.iter().map(skill).chain(tools.is_empty().then(none)).collect::<Value>(),
     });
     card.sort_all_objects();
     let card = Json::from(card);
@@ -31,6 +31,11 @@ pub fn signed(gateway: &Gateway, url: &str, tools: &[Json]) -> counterfoil_store
         .unwrap_or_default()
         .with("signatures", json!([{"protected": protected, "signature": signature}]))
         .into())
+}
+
+/// A card must have a skill.
+fn none() -> Value {
+    json!({"id": "none", "name": "none", "description": "This caller has no tools.", "tags": ["none"]})
 }
 
 /// A skill has no place for a schema but its description.

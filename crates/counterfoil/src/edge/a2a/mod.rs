@@ -106,7 +106,7 @@ impl Agent {
         if configuration.task_push_notification_config.is_some() {
             return Err(no_push());
         }
-        let task = self.task_for(&access, &turn.message)?;
+        let task = self.task_for(&access, &turn)?;
         if let Some(call) = turn.take(&task)? {
             background.spawn(turns::run(access, task.clone(), turn.id, call));
         }
@@ -120,14 +120,10 @@ impl Agent {
         Ok(Response::One(Object::default().with("task", task.snapshot(extent)).into()))
     }
 
-    fn task_for(&self, access: &Access, message: &Object) -> Result<Arc<Task>, RpcError> {
+    fn task_for(&self, access: &Access, turn: &Turn) -> Result<Arc<Task>, RpcError> {
         let [id, context] =
-            ["taskId", "contextId"].map(|key| message.str(key).filter(|id| !id.is_empty()).map(String::from));
-        let Some(id) = id else {
-            let task = Task::new(access.caller(), context);
-            self.tasks.add(access.caller(), task.clone());
-            return Ok(task);
-        };
+            ["taskId", "contextId"].map(|key| turn.message.str(key).filter(|id| !id.is_empty()).map(String::from));
+        let Some(id) = id else { return Ok(self.tasks.open(access.caller(), turn, context)) };
         let task =
             Some(self.tasks.find(access.caller(), &id)?).filter(|task| context.is_none_or(|it| it == task.context));
         task.ok_or_else(|| RpcError::invalid_params("that task is in another context"))

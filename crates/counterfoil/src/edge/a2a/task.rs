@@ -34,6 +34,8 @@ pub struct Progress {
     message: Option<Json>,
     /// Of its one artifact.
     parts: Vec<Json>,
+    /// How many of those are from earlier calls.
+    closed: usize,
     /// Grows with each new status.
     statuses: u64,
     /// Grows each time that the parts are replaced.
@@ -54,6 +56,7 @@ impl Task {
             state: State::Submitted,
             awaiting: Awaiting::Call,
             message: None,
+            closed: 0,
             statuses: 0,
             drafts: 0,
             time,
@@ -163,9 +166,15 @@ impl Progress {
     }
 
     /// What has been streamed is not sent again, if it is how these begin.
-    pub fn set_parts(&mut self, parts: Vec<Json>) {
+    pub fn set_parts(&mut self, mut parts: Vec<Json>) {
+        parts.splice(..0, self.parts.iter().take(self.closed).cloned());
         self.drafts += u64::from(!parts.starts_with(&self.parts));
         self.parts = parts;
+    }
+
+    /// What has been streamed so far stays, whatever the next call gives.
+    pub fn close_turn(&mut self) {
+        self.closed = self.parts.len();
     }
 
     pub fn bytes(&self) -> usize {

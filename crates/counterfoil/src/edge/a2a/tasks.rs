@@ -1,7 +1,7 @@
 //! The tasks that clients can still ask after. Each agent, with its sub-agents, has its own share of them.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use counterfoil_core::json::{Json, Object};
 use jiff::{SignedDuration, Timestamp};
@@ -10,6 +10,7 @@ use serde::Deserialize;
 use uuid::Uuid;
 
 use super::task::{Extent, Task};
+use super::turns::{Awaiting, Turn};
 use crate::a2a::{self, State};
 use crate::gateway::Caller;
 use crate::mcp::RpcError;
@@ -20,7 +21,13 @@ const MAX_BYTES: usize = 64 << 20;
 pub const MAX_AGE: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Default)]
-pub struct Tasks(Mutex<HashMap<String, VecDeque<Arc<Task>>>>);
+pub struct Tasks {
+    by_agent: Mutex<HashMap<String, VecDeque<Arc<Task>>>>,
+    /// By caller and the id of their first message, until they have ended.
+    begun_by: Mutex<HashMap<Opening, Weak<Task>>>,
+}
+
+type Opening = (Arc<str>, String);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -35,8 +42,25 @@ pub struct Query {
 }
 
 impl Tasks {
-    pub fn add(&self, caller: &Caller, task: Arc<Task>) {
-        let mut all = self.0.lock();
+    /// The task that this very message began, if its call is still under way; or else a new one.
+    pub fn open(&self, caller: &Caller, turn: &Turn, context: Option<String>) -> Arc<Task> {
+        let mut begun_by = self.begun_by.lock();
+        let known = begun_by.entry((caller.identity.clone(), turn.id.clone())).or_default();
+        let is_it = |task: &Arc<Task>| {
+            task.is_owned_by(caller)
+                && is_running(task)
+                && task.progress.borrow().history.first().is_some_and(|first| turn.repeats(first))
+        };
+        known.upgrade().filter(is_it).unwrap_or_else(|| {
+            let task = Task::new(caller, context);
+            *known = Arc::downgrade(&task);
+            self.add(caller, task.clone());
+            task
+        })
+    }
+
+    fn add(&self, caller: &Caller, task: Arc<Task>) {
+        let mut all = self.by_agent.lock();
         let tasks = all.entry(caller.first_agent().into()).or_default();
         if let Some(oldest) = (tasks.len() >= MAX_TASKS).then(|| tasks.iter().position(is_idle)).flatten() {
             tasks.remove(oldest);
@@ -47,7 +71,8 @@ impl Tasks {
     /// To be called every so often.
     pub fn trim(&self) {
         let now = Timestamp::now();
-        self.0.lock().retain(|_, tasks| {
+        self.begun_by.lock().retain(|_, task| task.upgrade().is_some_and(|task| !task.state().is_terminal()));
+        self.by_agent.lock().retain(|_, tasks| {
             let mut bytes: usize = tasks.iter().map(|task| task.progress.borrow().bytes()).sum();
             tasks.retain(|task| {
                 let is_kept =
@@ -60,7 +85,7 @@ impl Tasks {
     }
 
     pub fn find(&self, caller: &Caller, id: &str) -> Result<Arc<Task>, RpcError> {
-        let (id, all) = (id.parse::<Uuid>().ok(), self.0.lock());
+        let (id, all) = (id.parse::<Uuid>().ok(), self.by_agent.lock());
         let mut tasks = all.get(caller.first_agent()).into_iter().flatten().rev();
         let found = tasks.find(|task| Some(task.id) == id && task.is_owned_by(caller)).cloned();
         found.ok_or_else(|| a2a::Error::TaskNotFound.saying("This caller has no such task"))
@@ -75,7 +100,7 @@ impl Tasks {
         let after = query.page_token.as_deref().filter(|token| !token.is_empty()).map(place);
         let after: Option<(Timestamp, Uuid)> =
             after.map(|it| it.ok_or_else(|| RpcError::invalid_params("that `pageToken` is not ours"))).transpose()?;
-        let all = self.0.lock().get(caller.first_agent()).cloned().unwrap_or_default();
+        let all = self.by_agent.lock().get(caller.first_agent()).cloned().unwrap_or_default();
         let placed = all.iter().map(|task| ((task.progress.borrow().time, task.id), task));
         let mut found: Vec<_> =
             placed.filter(|((time, _), task)| task.is_owned_by(caller) && query.admits(task, *time)).collect();
@@ -98,6 +123,10 @@ impl Query {
             && self.status.is_none_or(|state| state == State::Unspecified || state == task.state())
             && self.status_timestamp_after.is_none_or(|after| time >= after)
     }
+}
+
+fn is_running(task: &Task) -> bool {
+    !task.state().is_terminal() && matches!(task.progress.borrow().awaiting, Awaiting::Nothing | Awaiting::Form { .. })
 }
 
 /// Its call and its streams each hold it too.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use counterfoil_core::evidence;
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::receipt::Outcome;
 use futures_util::future::BoxFuture;
@@ -12,6 +13,9 @@ use super::task::{Progress, Task};
 use crate::a2a::{self, State};
 use crate::gateway::{Access, Call, Method, Reply, Standing};
 use crate::mcp::{Answer, Client, RpcError, meta};
+
+/// The evidence that is for one call. The rest, its run and its token above all, holds for the whole task.
+const ONE_USE: [&str; 7] = ["idempotency_key", "nonce", "proof", "approval", "approvals", "proposal", "plan"];
 
 pub enum Awaiting {
     Nothing,
@@ -38,7 +42,10 @@ pub struct Turn {
 impl Turn {
     /// Returns the params of the call that it makes, if it makes one.
     pub fn take(&self, task: &Task) -> Result<Option<Object>, RpcError> {
-        let mut outcome = Err(a2a::Error::UnsupportedOperation.saying("The task is not waiting for a message"));
+        let mut outcome = Err(());
+        if task.progress.borrow().history.iter().any(|earlier| self.repeats(earlier)) {
+            return Ok(None);
+        }
         task.update(|progress| {
             let params = match std::mem::replace(&mut progress.awaiting, Awaiting::Nothing) {
                 Awaiting::Nothing => return,
@@ -68,7 +75,15 @@ impl Turn {
                 }
             });
         });
-        outcome
+        outcome.map_err(|()| a2a::Error::UnsupportedOperation.saying("The task is not waiting for a message"))
+    }
+
+    /// Whether it is this message, sent again. That must not be taken for the answer to the next question.
+    pub fn repeats(&self, earlier: &Json) -> bool {
+        let is_same = |key| {
+            earlier.get(key).zip(self.message.get(key)).is_some_and(|(one, other)| crate::lock::is_same(&one, other))
+        };
+        is_same("messageId") && is_same("parts")
     }
 
     /// A call that is made again keeps its key, and whatever evidence this message does not replace.
@@ -131,8 +146,12 @@ fn settle(task: &Task, progress: &mut Progress, reply: &Reply, params: Object) {
         (_, Outcome::Ok, Some(arguments)) => {
             // The last part tells a model how to answer, which our client does by sending a message.
             parts.pop_if(|last| last.text().contains("task_id"));
+            progress.close_turn();
             let next =
                 Object::default().with_some("name", params.get("name").cloned()).with("arguments", arguments.clone());
+            let mut lasting = params.object("_meta");
+            ONE_USE.iter().for_each(|name| drop(lasting.remove(&[evidence::PREFIX, name].concat())));
+            let next = next.with("_meta", lasting);
             ask(task, progress, State::InputRequired, Awaiting::Agent(next), &parts);
         }
         (_, Outcome::Ok, None) => {

@@ -3,8 +3,11 @@
 use counterfoil_core::json::{Json, Object};
 
 use super::Format;
+use crate::mcp::meta;
 
 const MAX_CALLS: usize = 1000;
+/// Each call gets a copy.
+const MAX_SHARED: usize = 16 << 20;
 
 pub struct Batch {
     pub(super) format: Format,
@@ -51,7 +54,15 @@ impl Batch {
         let model = response.get("model").filter(|model| model.as_str().is_some_and(|id| !id.is_empty())).cloned();
         let meta =
             Object::default().with_some("counterfoil/idempotency_scope", scope).with_some("counterfoil/model", model);
-        Ok(Self { format, calls, meta: meta.merged(&response.object("_meta")) })
+        let shared = response.object("_meta");
+        if shared.get(meta::IDEMPOTENCY_KEY).is_some() {
+            return Err("an idempotency key is for one call, so it goes in that call's `_meta`".into());
+        }
+        let meta = meta.merged(&shared);
+        if meta.encoded_len() * calls.len() > MAX_SHARED {
+            return Err("the `_meta` that the calls share is too long for so many".into());
+        }
+        Ok(Self { format, calls, meta })
     }
 
     pub fn has_several_calls(&self) -> bool {
@@ -72,7 +83,7 @@ impl Format {
             None if body.is_object() => lists.flatten().collect(),
             None => return None,
         };
-        let (last, is_cut) = (items.len(), response.str("stop_reason").as_deref() == Some("max_tokens"));
+        let (last, is_cut) = (items.len(), was_cut_off(response));
         let wanted = |(place, item): (usize, Json)| self.call_in(&item.as_object()?, is_cut && place == last);
         let calls: Vec<_> = (1..).zip(items).filter_map(wanted).chain(self.call_in(response, false)).collect();
         let is_response = || {
@@ -80,7 +91,10 @@ impl Format {
                 .into_iter()
                 .any(|key| response.get(key).is_some())
         };
-        (!calls.is_empty() || !body.is_object() || is_response()).then_some(calls)
+        (!calls.is_empty()
+            || !body.is_object()
+            || is_response() && response.get("error").is_none_or(|error| *error == Json::NULL))
+        .then_some(calls)
     }
 
     fn call_in(self, item: &Object, is_cut: bool) -> Option<Wanted> {
@@ -112,4 +126,13 @@ impl Format {
             arguments,
         })
     }
+}
+
+fn was_cut_off(response: &Object) -> bool {
+    let reasons = response
+        .list("choices")
+        .filter_map(|choice| choice.get("finish_reason"))
+        .chain(response.get("stop_reason").cloned());
+    let cuts = ["max_tokens", "model_context_window_exceeded", "refusal", "length", "content_filter"];
+    reasons.into_iter().any(|reason| reason.as_str().is_some_and(|reason| cuts.contains(&&*reason)))
 }

@@ -112,7 +112,7 @@ impl Wire {
 
 impl Running {
     /// Returns what is known of how the server ended, to follow a sentence that says that it did.
-    pub async fn end(self, connection: &Connection) -> String {
+    pub async fn end(self, connection: &Arc<Connection>) -> String {
         connection.close("it has been stopped");
         if let Some(wire) = connection.wire.http() {
             wire.end_session().await;

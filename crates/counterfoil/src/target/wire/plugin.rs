@@ -1,6 +1,7 @@
 //! A plugin's session, as a target.
 
 use std::io;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use counterfoil_core::json::{Json, Object};
@@ -13,7 +14,7 @@ use super::process::Process;
 use crate::mcp::{self, meta};
 use crate::plugin::{Answer, Fault, Package, Request, Session};
 use crate::target::connection::Connection;
-use crate::target::{Failure, Invocation, Target};
+use crate::target::{Failure, Invocation, Target, Trail};
 
 /// Its session is set once the process has been given room to start.
 #[derive(Default)]
@@ -23,6 +24,7 @@ impl Plugin {
     pub fn start(&self, launch: &Launch, package: &Package, connection: &Arc<Connection>) -> io::Result<Running> {
         let (session, tree, reports) =
             Session::start(launch, &package.executable, package.manifest.clone(), connection.limits())?;
+        let _ = connection.publisher.set(package.publisher);
         let (watched, closed) = (self.0.get_or_init(|| session.clone()).clone(), connection.clone());
         connection.spawn(async move { closed.close(&watched.reaches(Lifecycle::Draining).await.to_string()) });
         Ok(Running::Plugin(Process::follow(tree, reports, &connection.supervisor), session))
@@ -69,10 +71,17 @@ impl Target for Plugin {
                 capability: call.tool,
                 arguments: call.arguments.clone().into_bytes(),
             };
-            let Answer { output, receipt } = match session.call(request).await {
-                Ok(Ok(answer)) => answer,
-                Ok(Err(fault @ Fault::Overdue(_))) => return Err(Failure::TimedOut(fault.to_string())),
-                Ok(Err(fault)) => return Err(Failure::Lost(fault.to_string())),
+            let mut queued = Queued(trail);
+            let sent = session.call(request).await;
+            queued.0 = None;
+            let Answer { output, receipt } = match sent {
+                Ok(sent) => {
+                    call.connection.has_served.store(true, Ordering::Relaxed);
+                    sent.answer().await.map_err(|fault| match fault {
+                        Fault::Overdue(_) => Failure::TimedOut(fault.to_string()),
+                        _ => Failure::Lost(fault.to_string()),
+                    })?
+                }
                 Err(Fault::Draining) => {
                     // So that the call goes to its successor.
                     let reason = session.reaches(Lifecycle::Draining).await.to_string();
@@ -81,7 +90,10 @@ impl Target for Plugin {
                 }
                 Err(fault) => return Err(Failure::NotSent(fault.to_string())),
             };
-            trail.filter(|_| !receipt.is_empty()).inspect(|trail| trail.bind(&receipt));
+            let text = String::from_utf8_lossy(&receipt);
+            trail
+                .filter(|_| !receipt.is_empty())
+                .inspect(|trail| trail.bind(&receipt, call.connection.masks().text(&text) == text));
             output.or_else(|counterfoil_plugin::Failure { domain, code, message, retryable }| {
                 let (text, name) = (format!("{code}: {message}"), serde_json::json!({"domain": domain, "code": code}));
                 match retryable {
@@ -95,16 +107,29 @@ impl Target for Plugin {
     }
 }
 
+/// A call that is given up while it waits for a place has made no hop.
+struct Queued<'a>(Option<&'a Arc<Trail>>);
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        self.0.inspect(|trail| trail.turn_back());
+    }
+}
+
 /// One that has calls to finish, or is being replaced, leaves while its successor starts.
-pub async fn end(mut process: Process, session: Arc<Session>, connection: &Connection) -> String {
+pub async fn end(mut process: Process, session: Arc<Session>, connection: &Arc<Connection>) -> String {
     let (server, is_retired) = (connection.supervisor.server.clone(), connection.is_retired());
     let (may_linger, host) = (is_retired || session.has_calls(), server.host.clone());
+    connection.is_lingering.store(session.has_calls(), Ordering::Relaxed);
+    let connection = connection.clone();
     let leaving = async move {
         let reason = if is_retired { "replaced" } else { "stopping" };
         if let Err(fault) = session.dismiss(&mut process.tree, reason, &server.host.stopping).await {
             tracing::warn!("{}: {fault}", server.config.name);
         }
-        process.end().await
+        let last_words = process.end().await;
+        connection.is_lingering.store(false, Ordering::Relaxed);
+        last_words
     };
     if !may_linger {
         return leaving.await;

@@ -1,5 +1,6 @@
 //! One message to a remote agent, and what becomes of its task.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,11 +26,20 @@ pub struct Exchange<'a> {
     pub message: Object,
     /// Those that came with the task itself, and not as updates.
     pub artifacts: Vec<Object>,
+    streamed: HashSet<String>,
 }
 
 impl<'a> Exchange<'a> {
     pub fn new(peer: &'a Arc<Peer>, call: &'a Invocation<'a>) -> Self {
-        Self { peer, call, task: None, state: State::Submitted, message: Object::default(), artifacts: Vec::new() }
+        Self {
+            peer,
+            call,
+            task: None,
+            state: State::Submitted,
+            message: Object::default(),
+            artifacts: Vec::new(),
+            streamed: HashSet::new(),
+        }
     }
 
     pub async fn stream(&mut self, params: Object) -> Result<(), Failure> {
@@ -59,15 +69,14 @@ impl<'a> Exchange<'a> {
     pub async fn send(&mut self, params: Object) -> Result<(), Failure> {
         // At once, a task that was waiting for this message may not have stirred yet.
         let is_new = params.object("message").get("taskId").is_none();
-        self.task = params.object("message").str("taskId").map(String::from);
         let params = params.with("configuration", Object::default().with("returnImmediately", Json::of(&is_new)));
         self.take(self.request("SendMessage", params).await?).await?;
         self.poll().await
     }
 
-    pub async fn cancel(&mut self, task: &str) -> Result<(), Failure> {
+    pub async fn cancel(&mut self, task: &str) -> Result<State, Failure> {
         let task = self.request("CancelTask", Object::default().with("id", task)).await?;
-        self.take(Object::default().with("task", task).into()).await
+        Ok(task.at(&["status", "state"]).and_then(|state| state.decode()).unwrap_or(State::Unspecified))
     }
 
     async fn poll(&mut self) -> Result<(), Failure> {
@@ -75,8 +84,12 @@ impl<'a> Exchange<'a> {
         while let Some(task) = self.task.clone().filter(|_| !self.state.is_settled()) {
             tokio::time::sleep((started.elapsed() / 4).min(MAX_POLL)).await;
             let params = Object::default().with("id", task.as_str()).with("historyLength", Json::of(&0));
-            let task = self.request("GetTask", params).await.map_err(|failure| Failure::Lost(failure.to_string()))?;
-            self.take(Object::default().with("task", task).into()).await?;
+            match self.request("GetTask", params).await {
+                Ok(task) => self.take(Object::default().with("task", task).into()).await?,
+                Err(Failure::Error(error)) => return Err(Failure::Lost(error.to_string())),
+                // Asking again is harmless, and the call's time-out ends it.
+                Err(_) => tokio::time::sleep(MAX_POLL).await,
+            }
         }
         if self.state.is_settled() {
             Ok(())
@@ -101,6 +114,7 @@ impl<'a> Exchange<'a> {
         let is_first = self.task.is_none();
         self.task = self.task.take().or(body.str(if kind == "task" { "id" } else { "taskId" }).map(String::from));
         match kind {
+            "message" if !is_first => self.call.report(&a2a::text_of(&body)).await,
             "message" => (self.state, self.message) = (State::Completed, body),
             "artifactUpdate" => {
                 // What the task began with comes first, and may be what is being appended to.
@@ -113,8 +127,11 @@ impl<'a> Exchange<'a> {
                 let (status, before) = (body.object("status"), std::mem::take(&mut self.message));
                 self.state = status.get("state").and_then(Json::decode).unwrap_or(State::Unspecified);
                 self.message = status.object("message");
-                if kind == "task" && !self.call.origin.trail.iter().any(|trail| trail.has_streamed()) {
-                    self.artifacts = body.list("artifacts").filter_map(|artifact| artifact.as_object()).collect();
+                if kind == "task" {
+                    let is_new =
+                        |artifact: &Object| !self.streamed.contains(&*artifact.str("artifactId").unwrap_or_default());
+                    self.artifacts =
+                        body.list("artifacts").filter_map(|artifact| artifact.as_object()).filter(is_new).collect();
                 }
                 if !self.state.is_settled() && (is_first || kind != "task" || self.message != before) {
                     self.call.report(&a2a::text_of(&self.message)).await;
@@ -124,7 +141,8 @@ impl<'a> Exchange<'a> {
         Ok(())
     }
 
-    async fn emit(&self, artifact: &Object, appends: bool) -> Result<(), Failure> {
+    async fn emit(&mut self, artifact: &Object, appends: bool) -> Result<(), Failure> {
+        self.streamed.insert(artifact.str("artifactId").unwrap_or_default().into());
         self.call.emit_parts(&artifact.str("artifactId").unwrap_or_default(), a2a::content_of(artifact), appends).await
     }
 }

@@ -14,6 +14,7 @@ use counterfoil_core::keys::SigningKey;
 use futures_util::future::BoxFuture;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use parking_lot::Mutex;
 use reqwest::Response;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -39,6 +40,8 @@ pub struct Agent {
 struct Peer {
     endpoint: Arc<Endpoint>,
     host: Arc<Host>,
+    /// What its card says that every request must name.
+    tenant: Mutex<Option<Json>>,
 }
 
 #[derive(Deserialize)]
@@ -58,12 +61,17 @@ impl Agent {
             return Err(Failure::NotSent("its `card` is on another host, to which its credentials may not go".into()));
         }
         let key = server.host.state.handle_key().map_err(|error| Failure::NotSent(error.to_string()))?;
-        Ok(Self { peer: Peer { endpoint, host: server.host.clone() }.into(), card, streams: false.into(), key })
+        Ok(Self {
+            peer: Peer { endpoint, host: server.host.clone(), tenant: Mutex::default() }.into(),
+            card,
+            streams: false.into(),
+            key,
+        })
     }
 
     /// Beneath the agent's URL, or else at the root of its host.
     async fn fetch_card(&self) -> Result<Object, Failure> {
-        let Peer { endpoint, host } = &*self.peer;
+        let Peer { endpoint, host, .. } = &*self.peer;
         let get = async |url: &Url| endpoint.send(Method::GET, url, request_headers(JSON), Bytes::new()).await;
         let at = |path: &str| {
             let mut url = endpoint.url.clone();
@@ -85,7 +93,12 @@ impl Agent {
     async fn converse(&self, call: &Invocation<'_>) -> Result<Json, Failure> {
         let mut exchange = Exchange::new(&self.peer, call);
         match self.read(call).map_err(Failure::Unfit)? {
-            Wish::Cancel(task) => exchange.cancel(&task).await.map(|()| exchange.state = State::Completed)?,
+            Wish::Cancel(task) => {
+                return exchange
+                    .cancel(&task)
+                    .await
+                    .map(|state| mcp::text_result(&format!("The task is {}.", in_words(state))).into());
+            }
             Wish::Send(params) if self.streams.load(Ordering::Relaxed) => exchange.stream(params).await?,
             Wish::Send(params) => exchange.send(params).await?,
         }
@@ -101,10 +114,7 @@ impl Agent {
                 Object::default().with("_meta", Object::default().with(meta::INPUT, input))
             }
             (state, _) => {
-                content.push(mcp::text_part(&format!(
-                    "The agent's task ended as {}.",
-                    format!("{state:?}").to_lowercase()
-                )));
+                content.push(mcp::text_part(&format!("The agent's task ended as {}.", in_words(state))));
                 Object::default().with("isError", Json::TRUE)
             }
         };
@@ -151,7 +161,10 @@ impl Agent {
 
     /// To the agent, all of our callers are one client. This keeps each out of the others' tasks and conversations.
     fn seal(&self, call: &Invocation, kind: &str, name: &str) -> Digest {
-        let subject = Digest::of_value(kind, &(call.connection.name(), &call.origin.agent, name));
+        let subject = Digest::of_value(
+            kind,
+            &(call.connection.name(), &call.origin.agent, call.origin.trail.as_ref().map(|it| it.token), name),
+        );
         Digest::of(&[self.key.sign(&subject.0).as_ref()])
     }
 }
@@ -170,6 +183,8 @@ impl Target for Agent {
         Box::pin(async {
             let card = self.fetch_card().await?;
             self.streams.store(card.object("capabilities").get("streaming") == Some(&Json::TRUE), Ordering::Relaxed);
+            let is_ours = |interface: &Json| interface.get("protocolBinding") == Some("JSONRPC".into());
+            *self.peer.tenant.lock() = card.list("supportedInterfaces").find(is_ours).and_then(|it| it.get("tenant"));
             Ok(vec![card::as_tool(&card)])
         })
     }
@@ -186,6 +201,7 @@ impl Peer {
         for name in ["traceparent", "tracestate"] {
             meta.str(name).and_then(|value| value.parse().ok()).map(|value| headers.insert(name, value));
         }
+        let params = params.with_some("tenant", self.tenant.lock().clone());
         let request = Message::Request(Request { id: Json::of(&id), method: method.into(), params });
         match self.endpoint.send(Method::POST, &self.endpoint.url, headers, request.to_bytes()).await? {
             response if response.status().is_success() => Ok(response),
@@ -199,6 +215,10 @@ impl Peer {
             _ => Err(Failure::Lost("its reply is no JSON-RPC response".into())),
         }
     }
+}
+
+fn in_words(state: State) -> String {
+    format!("{state:?}").to_lowercase()
 }
 
 fn request_headers(accept: &'static str) -> HeaderMap {
