@@ -20,6 +20,15 @@ decision = "allow"
 """
 
 
+HANDOFFS = """\
+[handoff]
+
+[[rules]]
+tools = ["handoff__*"]
+decision = "allow"
+"""
+
+
 @dataclass(frozen=True)
 class Plugin:
     """A copy of this program is signed, and started with these arguments."""
@@ -33,7 +42,9 @@ Upstream = str | Command | Plugin
 
 
 class Gateway:
-    def __init__(self, program: Path, folder: Path, upstreams: Mapping[str, Upstream]) -> None:
+    def __init__(
+        self, program: Path, folder: Path, upstreams: Mapping[str, Upstream], hands_off: bool = False
+    ) -> None:
         self.config = folder / "counterfoil.toml"
         self._folder = folder
         self._state = folder / "state"
@@ -42,7 +53,7 @@ class Gateway:
         publishers = [self._sign(name, it) for name, it in upstreams.items() if isinstance(it, Plugin)]
         servers = (_server_table(name, upstream) for name, upstream in upstreams.items())
         head = f'default = "deny"\npublishers = {json.dumps(publishers)}\n'
-        self.config.write_text("\n".join([head, *servers, RULE]), encoding="utf-8")
+        self.config.write_text("\n".join([head, *servers, HANDOFFS if hands_off else RULE]), encoding="utf-8")
 
     def _sign(self, name: str, plugin: Plugin) -> str:
         """Returns the publisher's key."""
@@ -55,6 +66,12 @@ class Gateway:
 
     def issue_token(self) -> str:
         return self._run("token", "issue", "--agent", AGENT, "--tools", "*").strip()
+
+    def settle_one(self) -> Path:
+        """Returns the store."""
+        self._run("handoff", "send", "--to", "local", "--task", "x" * 256)
+        self._run("handoff", "take", "--ack")
+        return self._state / "store.db"
 
     def lock(self) -> None:
         self._run("lock")

@@ -5,7 +5,7 @@ from enum import Enum
 
 HANDSHAKE = "2025-11-25"
 STATELESS = "2026-07-28"
-PATHS = ("direct", "nginx", "counterfoil")
+PATHS = ("direct", "nginx", "redis", "counterfoil")
 
 
 class Route(Enum):
@@ -19,6 +19,8 @@ class Route(Enum):
     OPENAI_CHAT = "counterfoil, openai-chat"
     ANTHROPIC = "counterfoil, anthropic"
     A2A = "counterfoil, a2a"
+    SETTLED = "counterfoil, a million settled"
+    REDIS = "redis, appendfsync always"
     NPX = "direct, npx -y"
     UNPROTECTED = "counterfoil, not pinned or confined"
     DISK = "disk"
@@ -51,6 +53,13 @@ class Calls:
     protocol: str = HANDSHAKE
     client: Transport = Transport.HTTP
     upstream: Transport = Transport.HTTP
+
+
+@dataclass(frozen=True)
+class Cycles:
+    """A task of 256 B sent, taken and acknowledged, each durably. One cycle counts as one call."""
+
+    callers: int
 
 
 @dataclass(frozen=True)
@@ -105,7 +114,7 @@ class Flush:
 class Load:
     name: str
     title: str
-    work: Calls | Hop | Hang | Listing | OneShot | Start | FirstList | Decide | Flush
+    work: Calls | Cycles | Hop | Hang | Listing | OneShot | Start | FirstList | Decide | Flush
     routes: tuple[Route, ...]
 
 
@@ -144,6 +153,9 @@ STDIO_1 = Load(
     Calls(1, client=Transport.STDIO, upstream=Transport.STDIO),
     (Route.DIRECT, Route.READ_ONLY, Route.PLUGIN),
 )
+HANDOFFS = Load(
+    "handoffs", "Send, take and ack, 32 clients", Cycles(32), (Route.GATEWAY, Route.SETTLED, Route.REDIS)
+)
 HOP = Load("hop", "Gateway to tool and back, 16 MiB", Hop(16 << 20), (Route.READ_ONLY, Route.PLUGIN))
 HANG = Load("hang", "Noticing a hung plugin, past its grace", Hang(), (Route.PLUGIN,))
 LIST = Load(
@@ -168,6 +180,7 @@ FLUSH = Load("flush", "Bare write and `fdatasync`", Flush(), (Route.DISK,))
 
 LOADS = (
     HTTP_32,
+    HANDOFFS,
     HTTP_32_STATELESS,
     HTTP_1,
     FLUSH,

@@ -8,12 +8,13 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import nginx
-from .gateway import Gateway, Plugin, Upstream
+from . import handoffs, nginx
+from .gateway import AGENT, Gateway, Plugin, Upstream
 from .hangs import measure_hangs
 from .loads import (
     EDGES,
     Calls,
+    Cycles,
     Decide,
     FirstList,
     Flush,
@@ -73,6 +74,8 @@ def measure(trial: Trial, rig: Rig, folder: Path) -> Sample:
             return _gateway_calls(calls, trial.route, rig, folder)
         case Calls() as calls:
             return _baseline_calls(calls, trial.route, rig, folder)
+        case Cycles(callers):
+            return _cycles(callers, trial.route, rig, folder)
         case Listing() as listing:
             return _listing(listing, trial.route, rig, folder)
         case OneShot():
@@ -125,6 +128,29 @@ def _gateway_calls(calls: Calls, route: Route, rig: Rig, folder: Path) -> Sample
     stored = gateway.stored_bytes()
     gateway.check_log(made)
     return {**sample, "stored_bytes_per_call": stored / made, "receipts": made}
+
+
+def _cycles(callers: int, route: Route, rig: Rig, folder: Path) -> Sample:
+    load = _drive_arguments(Calls(callers), AGENT, rig)
+    if route is Route.REDIS:
+        with handoffs.redis(folder) as server:
+            url = f"redis://{LOOPBACK}:{server.port}"
+            return rig.report("drive", [*load, "--url", url, *_watching(server)])
+    gateway = Gateway(rig.counterfoil, folder, {}, hands_off=True)
+    if route is Route.SETTLED:
+        handoffs.multiply_settled(gateway.settle_one())
+    token, before = gateway.issue_token(), gateway.stored_bytes()
+    with gateway.serving_http() as server:
+        target = [
+            "--url",
+            server.url.replace("/mcp", "/v1/handoffs"),
+            "--header",
+            f"Authorization: Bearer {token}",
+        ]
+        sample = rig.report("drive", [*load, *target, *_watching(server)])
+    made, stored = int(sample["calls"] + sample["warmup_calls"]), gateway.stored_bytes() - before
+    gateway.check_log(3 * made)
+    return {**sample, "stored_bytes_per_call": stored / made, "receipts": 3 * made}
 
 
 def _listing(listing: Listing, route: Route, rig: Rig, folder: Path) -> Sample:

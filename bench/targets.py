@@ -65,6 +65,11 @@ def _http_to_stdio_rate(results: Results) -> float:
     return results.median(loads.HTTP_STDIO_32, Route.READ_ONLY, "calls_per_s") / nginx
 
 
+def _cycles_over_writes(results: Results) -> float:
+    writes = results.median(loads.HTTP_32, Route.OTHER, "calls_per_s")
+    return results.median(loads.HANDOFFS, Route.GATEWAY, "calls_per_s") / writes
+
+
 def _added_to_start(results: Results) -> float:
     protected, bare = (
         results.median(loads.START, route, "p50_us") for route in (Route.GATEWAY, Route.UNPROTECTED)
@@ -148,6 +153,16 @@ TARGETS = (
             ("p50 for 1 caller", "p50_us", loads.HTTP_1),
             ("CPU for a call, 32 callers", "cpu_us_per_call", loads.HTTP_32),
         )
+    ),
+    Target("Handoff cycles over write calls, 32 clients", _cycles_over_writes, Bound("at least", 0.25)),
+    Target(
+        "Handoff cycles with a million settled, over none",
+        _relative("calls_per_s", loads.HANDOFFS, Route.SETTLED, to=Route.GATEWAY),
+        Bound("at least", 1),
+    ),
+    Target(
+        "Handoff cycles over Redis Streams'",
+        _relative("calls_per_s", loads.HANDOFFS, Route.GATEWAY, to=Route.REDIS),
     ),
     Target("p99 over p50, 1 caller", _one_caller_tail),
     Target("HTTP to stdio rate over nginx's HTTP to HTTP, 32 callers", _http_to_stdio_rate),

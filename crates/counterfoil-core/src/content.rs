@@ -12,7 +12,7 @@ use crate::json::Json;
 use crate::text::clip;
 
 /// `sha256:` and 64 lowercase hex digits, and no other spelling.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub struct ContentId(pub Digest);
 

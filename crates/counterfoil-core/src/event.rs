@@ -4,6 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::content::ContentId;
+use crate::inbox::Step;
 use crate::jws::Document;
 use crate::keys::VerifierKey;
 use crate::plan::Class;
@@ -58,6 +60,13 @@ pub enum Action {
     },
     Withdraw {
         grant: Uuid,
+    },
+    Handoff {
+        capsule: ContentId,
+        chain: ContentId,
+        to: String,
+        #[serde(flatten)]
+        step: Box<Step>,
     },
 }
 

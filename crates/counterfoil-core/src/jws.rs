@@ -121,7 +121,11 @@ impl<'a> Envelope<'a> {
 
     /// Whatever its type.
     pub fn read_as<T: DeserializeOwned>(&self) -> Result<T, JwsError> {
-        content::decode(&decode(self.content)?).map_err(JwsError::Content)
+        content::decode(&self.payload()?).map_err(JwsError::Content)
+    }
+
+    pub fn payload(&self) -> Result<Vec<u8>, JwsError> {
+        decode(self.content)
     }
 
     /// The same content, under this type and key.

@@ -5,10 +5,12 @@
 
 pub mod approval;
 pub mod budget;
+pub mod capsule;
 pub mod content;
 pub mod digest;
 pub mod event;
 pub mod evidence;
+pub mod inbox;
 pub mod json;
 pub mod jws;
 pub mod keys;

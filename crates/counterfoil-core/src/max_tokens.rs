@@ -28,6 +28,8 @@ pub enum Tokenizer {
 
 impl MaxTokens {
     pub const LEAST: Self = Self(100);
+    /// For what is always shown under a budget, where none is set.
+    pub const USUAL: Self = Self(10_000);
 
     pub fn get(self) -> usize {
         self.0 as usize

@@ -5,12 +5,21 @@ use rusqlite::{Connection, OptionalExtension};
 
 use crate::Result;
 
+/// For good.
 pub fn put(connection: &Connection, blobs: &[Blob]) -> Result<()> {
-    for blob in blobs {
-        // Nearly every plan is there already, and a lookup costs less than an insert that is ignored.
-        if !connection.prepare_cached("SELECT 1 FROM blobs WHERE id = ?")?.exists([blob.id.0.0])? {
-            connection.prepare_cached("INSERT INTO blobs VALUES (?, ?)")?.execute((blob.id.0.0, &blob.bytes[..]))?;
-        }
+    blobs.iter().try_for_each(|blob| add(connection, blob, true))
+}
+
+/// For as long as an original or a capsule uses it.
+pub fn lend(connection: &Connection, blob: &Blob) -> Result<()> {
+    add(connection, blob, false)
+}
+
+fn add(connection: &Connection, blob: &Blob, lasts: bool) -> Result<()> {
+    // Nearly every plan is there already, and a lookup costs less than an insert that is ignored.
+    if !connection.prepare_cached("SELECT 1 FROM blobs WHERE id = ? AND lasts >= ?")?.exists((blob.id.0.0, lasts))? {
+        let mut insert = connection.prepare_cached("INSERT OR REPLACE INTO blobs VALUES (?, ?, ?)")?;
+        insert.execute((blob.id.0.0, lasts, &blob.bytes[..]))?;
     }
     Ok(())
 }

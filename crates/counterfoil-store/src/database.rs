@@ -3,7 +3,7 @@
 use std::fs::{File, OpenOptions, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use counterfoil_core::json::Json;
@@ -18,6 +18,7 @@ use jiff::Timestamp;
 use rusqlite::Connection;
 use uuid::Uuid;
 
+use crate::inbox::{Clerk, Done, Order};
 use crate::liveness::Liveness;
 use crate::schema::{self, PATIENCE, Transaction};
 use crate::standing::{self, Epoch};
@@ -43,6 +44,13 @@ pub enum Write {
         with: Belongings,
     },
     Spend(Terms),
+    /// What comes of it is to be believed only once it is committed.
+    Order {
+        agent: String,
+        order: Order,
+        now: Timestamp,
+        done: Arc<OnceLock<Done>>,
+    },
 }
 
 pub struct Database {
@@ -67,6 +75,12 @@ pub struct Writing<'a> {
     pub key: &'a SigningKey,
     tree: Frontier,
     owner: &'a str,
+}
+
+impl Writing<'_> {
+    pub fn size(&self) -> u64 {
+        self.tree.size()
+    }
 }
 
 /// Proof that this process is the only writer.
@@ -246,7 +260,7 @@ impl Database {
                 apply(writing, &Write::Receipt { id, signed, signer, payload, with: Belongings::default() })?;
                 ledger::give_up_places(writing.connection, id)?;
             }
-            Ok(())
+            Clerk { writing, agent: "", now: Timestamp::now() }.carry_out(&Order::Sweep).map(drop)
         })?;
         if self.has_unsigned_entries { self.checkpoint(turn, MissingCheckpoint::Refuse) } else { Ok(()) }
     }
@@ -263,6 +277,9 @@ fn apply(writing: &mut Writing, write: &Write) -> Result<Option<Unmet>> {
     let connection = writing.connection;
     match write {
         Write::Spend(terms) => return ledger::spend(connection, terms, Uuid::nil()),
+        Write::Order { agent, order, now, done } => {
+            drop(done.set(Clerk { writing, agent, now: *now }.carry_out(order)?))
+        }
         Write::Intent { id, intent, payload, with } => {
             if let Some(unmet) =
                 with.terms.as_ref().map(|terms| ledger::spend(connection, terms, *id)).transpose()?.flatten()

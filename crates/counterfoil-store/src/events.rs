@@ -6,11 +6,12 @@ use counterfoil_core::event::{Action, Erased, Event};
 use counterfoil_core::jws;
 use counterfoil_core::receipt::Entry;
 use counterfoil_core::terms::ALL_CALLS;
+use jiff::Timestamp;
 use rusqlite::Connection;
 use uuid::Uuid;
 
 use crate::database::{Database, Turn, append, follow_rotation};
-use crate::{Error, KEY_FILE, MissingCheckpoint, Reader, Result, claims, key_file, originals, standing};
+use crate::{Error, KEY_FILE, MissingCheckpoint, Reader, Result, capsules, claims, key_file, originals, standing};
 
 impl Database {
     /// `also` is for what the event does not say itself.
@@ -75,8 +76,13 @@ impl Database {
                 Ok(())
             })?;
         }
+        let turn = self.turn()?;
+        match *erased {
+            Erased::All => self.transact(&turn, |writing| capsules::erase(writing.connection, Timestamp::MAX))?,
+            Erased::Before(time) => self.transact(&turn, |writing| capsules::erase(writing.connection, time))?,
+            Erased::Receipt(_) => {}
+        }
         // Old copies linger in free pages and in the write-ahead log until both are rewritten.
-        let _turn = self.turn()?;
         self.connection.execute_batch("VACUUM")?;
         let is_blocked = self.connection.query_one("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
         if is_blocked { Err(Error::Busy) } else { Ok(count) }
@@ -97,7 +103,8 @@ fn take_effect(connection: &Connection, action: &Action) -> Result<()> {
         | Action::Approve { .. }
         | Action::Reject { .. }
         | Action::Grant { .. }
-        | Action::Expose { .. } => {}
+        | Action::Expose { .. }
+        | Action::Handoff { .. } => {}
     }
     Ok(())
 }

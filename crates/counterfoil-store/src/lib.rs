@@ -4,11 +4,14 @@
 //! process left open get receipts, and the log is checked against the checkpoint kept beside it.
 
 mod blobs;
+mod capsules;
 mod checkpoint_file;
 mod claims;
 mod commit;
 mod database;
 mod events;
+mod handoffs;
+mod inbox;
 pub mod key_file;
 mod ledger;
 mod liveness;
@@ -26,14 +29,16 @@ use std::sync::Arc;
 use counterfoil_core::log::Flaw;
 use counterfoil_core::terms::Unmet;
 
+pub use capsules::{Carried, Filed, Posting};
 pub use claims::{Claimant, Settlement};
 pub use commit::Queued;
+pub use inbox::{Done, Order};
 pub use originals::{Holding, Original};
 pub use proposals::Pending;
 pub use reader::{Reader, Row};
 pub use runs::NewRun;
 pub use standing::Standing;
-pub use store::{Actor, Belongings, Durability, MissingCheckpoint, Store};
+pub use store::{Actor, Belongings, Durability, MissingCheckpoint, Store, new_id};
 
 pub const DATABASE_FILE: &str = "store.db";
 pub const KEY_FILE: &str = "key.jwk";

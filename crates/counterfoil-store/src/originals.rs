@@ -38,7 +38,7 @@ pub fn keep(
     let row = (start, bytes, blob.id.0.0, run.as_bytes(), receipt.as_bytes(), budget.get(), until.as_millisecond());
     connection.prepare_cached("INSERT INTO originals VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(row)?;
     connection.prepare_cached("DELETE FROM originals WHERE start < ?")?.execute([oldest_kept])?;
-    blobs::put(connection, std::slice::from_ref(blob))
+    blobs::lend(connection, blob)
 }
 
 /// For each run, its newest on an original whose digest begins so.

@@ -48,8 +48,12 @@ const MIGRATIONS: &[&str] = &["
     -- The verifier keys of the log, in order. Empty until the first rotation.
     CREATE TABLE keys (place INTEGER PRIMARY KEY, key TEXT NOT NULL) STRICT;
 
-    -- Named by their SHA-256: plans, the planner's evidence, what runs are bound to, and originals.
-    CREATE TABLE blobs (id BLOB PRIMARY KEY, content BLOB NOT NULL) STRICT;
+    -- Named by their SHA-256. Plans, the planner's evidence and what runs are bound to last for good. Originals and
+    -- the content of capsules stay while they are used.
+    CREATE TABLE blobs (id BLOB PRIMARY KEY, lasts INTEGER NOT NULL, content BLOB NOT NULL) STRICT;
+    CREATE VIEW unused_blobs AS SELECT id FROM blobs WHERE NOT lasts
+        AND NOT EXISTS (SELECT 1 FROM originals WHERE blob = id)
+        AND NOT EXISTS (SELECT 1 FROM enclosures WHERE blob = id);
 
     -- The whole of results that were cut.
     CREATE TABLE originals (
@@ -65,8 +69,42 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX originals_by_receipt ON originals (receipt);
     CREATE INDEX originals_by_until ON originals (until);
     CREATE TRIGGER last_original_goes AFTER DELETE ON originals
-        WHEN NOT EXISTS (SELECT 1 FROM originals WHERE blob = OLD.blob)
+        WHEN EXISTS (SELECT 1 FROM unused_blobs WHERE id = OLD.blob)
         BEGIN DELETE FROM blobs WHERE id = OLD.blob; END;
+
+    -- One row for each time that a capsule was queued.
+    CREATE TABLE capsules (
+        number    INTEGER PRIMARY KEY,  -- the place in the log of its sending
+        id        BLOB NOT NULL,
+        chain     BLOB NOT NULL,
+        sender    TEXT NOT NULL,
+        recipient TEXT NOT NULL,
+        sent      INTEGER NOT NULL,
+        settled   INTEGER,
+        ending    TEXT,                 -- its letter, as it was when it was settled
+        carried   TEXT,
+        delivery  TEXT NOT NULL,
+        signed    TEXT NOT NULL,
+        whole     TEXT NOT NULL         -- what its recipient is given
+    ) STRICT;
+    CREATE INDEX capsules_by_id ON capsules (id);
+    -- Who may read which content, and at what class.
+    CREATE TABLE enclosures (
+        blob BLOB, party TEXT, class INTEGER, capsule INTEGER, PRIMARY KEY (blob, party, class, capsule)
+    ) STRICT, WITHOUT ROWID;
+    -- The capsules that are not settled, apart, so that taking one never meets the rest.
+    CREATE TABLE letters (
+        capsule   INTEGER PRIMARY KEY,
+        recipient TEXT NOT NULL,
+        is_ready  INTEGER NOT NULL,
+        place     INTEGER NOT NULL,
+        due       INTEGER,
+        answers   BLOB,  -- the capsule that it is a reply to
+        letter    TEXT NOT NULL
+    ) STRICT;
+    CREATE INDEX letters_in_turn ON letters (recipient, is_ready, place);
+    CREATE INDEX letters_by_due ON letters (due) WHERE due IS NOT NULL;
+    CREATE TABLE inboxes (recipient TEXT PRIMARY KEY, held INTEGER NOT NULL) STRICT, WITHOUT ROWID;
 
     CREATE TABLE runs (
         id     BLOB PRIMARY KEY,

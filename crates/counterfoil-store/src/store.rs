@@ -46,10 +46,10 @@ pub enum MissingCheckpoint {
 pub struct Store {
     folder: PathBuf,
     process: String,
-    committer: Arc<Committer>,
+    pub(crate) committer: Arc<Committer>,
     writer: Mutex<Option<JoinHandle<()>>>,
     /// Reads never wait for a flush.
-    reading: Mutex<Connection>,
+    pub(crate) reading: Mutex<Connection>,
     epoch: Epoch,
     standing: Mutex<(u64, Arc<Standing>)>,
 }
@@ -68,6 +68,11 @@ pub struct Actor<'a> {
     pub event: Uuid,
     pub time: Timestamp,
     pub agent: &'a str,
+}
+
+/// An id that sorts by time, which keeps the store's index compact.
+pub fn new_id(now: Timestamp) -> Uuid {
+    uuid::Builder::from_unix_timestamp_millis(now.as_millisecond().unsigned_abs(), &rand::random()).into_uuid()
 }
 
 impl Actor<'_> {

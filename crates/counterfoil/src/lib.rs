@@ -16,6 +16,7 @@ pub mod context;
 pub mod edge;
 pub mod files;
 pub mod gateway;
+pub mod handoff;
 pub mod init;
 pub mod lock;
 pub mod mcp;

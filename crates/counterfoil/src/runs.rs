@@ -124,7 +124,7 @@ impl Live {
         Ok(members.into_iter().map(|(key, value)| (key, Json::from(value))).collect())
     }
 
-    fn calls_left(&self, store: &Store) -> counterfoil_store::Result<Option<u64>> {
+    pub fn calls_left(&self, store: &Store) -> counterfoil_store::Result<Option<u64>> {
         let now = Timestamp::now();
         let left = self
             .lineage()

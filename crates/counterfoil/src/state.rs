@@ -6,10 +6,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use counterfoil_core::keys::SigningKey;
+pub use counterfoil_store::new_id;
 use counterfoil_store::{Actor, MissingCheckpoint, Store, key_file};
 use etcetera::BaseStrategy;
 use jiff::Timestamp;
-use uuid::Uuid;
 
 #[derive(Clone)]
 pub struct State {
@@ -70,11 +70,6 @@ impl State {
 pub fn actor(agent: &str) -> Actor<'_> {
     let time = Timestamp::now();
     Actor { event: new_id(time), time, agent }
-}
-
-/// An id that sorts by time, which keeps the store's index compact.
-pub fn new_id(now: Timestamp) -> Uuid {
-    uuid::Builder::from_unix_timestamp_millis(now.as_millisecond().unsigned_abs(), &rand::random()).into_uuid()
 }
 
 /// Text that nobody can guess.

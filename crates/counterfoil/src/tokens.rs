@@ -14,7 +14,7 @@ use crate::state::new_secret;
 const FIRST_LINK_LASTS: Period = Period::seconds(30 * 24 * 3600);
 
 /// What is left out, a child has as its parent does.
-#[derive(Deserialize, schemars::JsonSchema)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Wish {
     pub agent: Option<String>,

@@ -7,14 +7,14 @@ use tokio::process::Child;
 use crate::edge::Edge;
 use crate::protocol::{SESSIONFUL, STATELESS};
 use crate::session::{Session, Transport};
-use crate::{Result, http_client::HttpClient, stdio_client::StdioClient};
+use crate::{Result, cycle, http_client::HttpClient, stdio_client::StdioClient};
 
 const EXIT_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[group(id = "endpoint")]
 pub struct Options {
-    /// Streamable HTTP endpoint.
+    /// Streamable HTTP endpoint. For a gateway's /v1/handoffs or a redis:// URL, a call is a send, a take and an ack.
     #[arg(long, required_unless_present = "command", conflicts_with = "command")]
     url: Option<hyper::Uri>,
     /// Extra HTTP header; may be repeated.
@@ -73,6 +73,12 @@ impl Endpoint {
     /// Over HTTP each session has its own handshake; over stdio they all share the first one's.
     pub async fn open(&mut self) -> Result<Session> {
         let (transport, initialized) = match &mut self.peer {
+            Peer::Http { url, .. } if url.scheme_str() == Some("redis") => {
+                (Transport::Stream(cycle::join_group(&url.to_string()).await?), false)
+            }
+            Peer::Http { url, headers } if url.path() == "/v1/handoffs" => {
+                (Transport::Inbox(HttpClient::new(url, headers, &self.protocol)?.into()), false)
+            }
             Peer::Http { url, headers } => {
                 (Transport::Http(HttpClient::new(url, headers, &self.protocol)?.into()), false)
             }
@@ -82,7 +88,7 @@ impl Endpoint {
         };
         let mut session =
             Session { transport, edge: self.edge, stateless: self.protocol == STATELESS, timeout: self.timeout };
-        if !initialized && self.edge.is_none() {
+        if !initialized && session.speaks_mcp() {
             session.initialize().await?;
         }
         Ok(session)

@@ -49,12 +49,9 @@ impl HttpClient {
                 headers.insert(name, value.parse()?);
             }
         }
-        let response = self.exchange(Method::POST, headers, serde_json::to_vec(message)?).await?;
+        let response = self.exchange(Method::POST, "", headers, serde_json::to_vec(message)?).await?;
         let at = Instant::now();
         let (head, body) = response.into_parts();
-        if !head.status.is_success() {
-            return Err(format!("HTTP {}: {:.300}", head.status, String::from_utf8_lossy(&body)).into());
-        }
         if let Some(session) = head.headers.get(SESSION_ID) {
             self.headers.insert(SESSION_ID, session.clone());
         }
@@ -70,14 +67,26 @@ impl HttpClient {
         Ok(Received { message, at })
     }
 
+    /// Posts plain JSON to a path beneath the URL.
+    pub async fn post(&mut self, beneath: &str, body: &Value) -> Result<Value> {
+        let response = self.exchange(Method::POST, beneath, self.headers.clone(), serde_json::to_vec(body)?).await?;
+        Ok(serde_json::from_slice(response.body())?)
+    }
+
     /// Ends the MCP session, if the server issued one. Servers may refuse.
     pub async fn close(mut self) {
         if self.headers.contains_key(SESSION_ID) {
-            let _ = self.exchange(Method::DELETE, self.headers.clone(), Vec::new()).await;
+            let _ = self.exchange(Method::DELETE, "", self.headers.clone(), Vec::new()).await;
         }
     }
 
-    async fn exchange(&mut self, method: Method, headers: HeaderMap, body: Vec<u8>) -> Result<Response<Bytes>> {
+    async fn exchange(
+        &mut self,
+        method: Method,
+        beneath: &str,
+        headers: HeaderMap,
+        body: Vec<u8>,
+    ) -> Result<Response<Bytes>> {
         // Held outside `self` meanwhile, so that a failed or abandoned exchange drops it.
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
@@ -87,11 +96,14 @@ impl HttpClient {
             connection = self.connect().await?;
         }
         let path = self.url.path_and_query().map_or("/", |path| path.as_str());
-        let mut request = Request::builder().method(method).uri(path).body(Full::from(body))?;
+        let mut request = Request::builder().method(method).uri([path, beneath].concat()).body(Full::from(body))?;
         *request.headers_mut() = headers;
         let (head, body) = connection.send_request(request).await?.into_parts();
         let body = body.collect().await?.to_bytes();
         self.connection = Some(connection);
+        if !head.status.is_success() {
+            return Err(format!("HTTP {}: {:.300}", head.status, String::from_utf8_lossy(&body)).into());
+        }
         Ok(Response::from_parts(head, body))
     }
 

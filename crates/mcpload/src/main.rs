@@ -1,6 +1,7 @@
 //! A load driver and a near-zero-cost server for measuring MCP gateways.
 
 mod answer;
+mod cycle;
 mod drive;
 mod edge;
 mod endpoint;

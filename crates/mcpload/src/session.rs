@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use crate::edge::Edge;
 use crate::protocol::{Received, SESSIONFUL, STATELESS, implementation};
-use crate::{Result, http_client::HttpClient, stdio_client::StdioClient};
+use crate::{Result, cycle, http_client::HttpClient, stdio_client::StdioClient};
 
 const MAX_TOOL_PAGES: usize = 10_000;
 
@@ -17,6 +17,8 @@ static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 pub enum Transport {
     Http(Box<HttpClient>),
     Stdio(StdioClient),
+    Inbox(Box<HttpClient>),
+    Stream(redis::aio::MultiplexedConnection),
 }
 
 pub struct Session {
@@ -35,6 +37,10 @@ pub struct Listing {
 }
 
 impl Session {
+    pub fn speaks_mcp(&self) -> bool {
+        self.edge.is_none() && matches!(self.transport, Transport::Http(_) | Transport::Stdio(_))
+    }
+
     pub async fn initialize(&mut self) -> Result<()> {
         if !self.stateless {
             let params = json!({"protocolVersion": SESSIONFUL, "capabilities": {}, "clientInfo": implementation()});
@@ -62,7 +68,7 @@ impl Session {
 
     /// Finds the tool called `wanted`, or else the only one whose name ends with it.
     pub async fn find_tool(&mut self, wanted: &str) -> Result<String> {
-        if self.edge.is_some() {
+        if !self.speaks_mcp() {
             return Ok(wanted.into());
         }
         let mut matches = self.list_tools().await?.names;
@@ -76,6 +82,11 @@ impl Session {
 
     /// Calls a tool and checks that its result holds the text it was given.
     pub async fn call(&mut self, tool: &str, text: &str) -> Result<()> {
+        match &mut self.transport {
+            Transport::Inbox(client) => return timeout(self.timeout, cycle::through_inbox(client, tool, text)).await?,
+            Transport::Stream(redis) => return timeout(self.timeout, cycle::through_stream(redis, tool, text)).await?,
+            Transport::Http(_) | Transport::Stdio(_) => {}
+        }
         if let Some(edge) = self.edge {
             let answer = self.send(&edge.request(NEXT_ID.fetch_add(1, Ordering::Relaxed), tool, text)).await?.message;
             return (edge.text_in(&answer) == Some(text))
@@ -126,6 +137,7 @@ impl Session {
         let response = match &mut self.transport {
             Transport::Http(client) => timeout(self.timeout, client.send(message)).await,
             Transport::Stdio(client) => timeout(self.timeout, client.send(message)).await,
+            Transport::Inbox(_) | Transport::Stream(_) => return Err("a queue has no tools".into()),
         };
         response.or(Err("timed out waiting for a response"))?
     }

@@ -53,6 +53,14 @@ impl Context {
         Ok(Config::load(&self.config_path()?)?)
     }
 
+    /// For a command that is of use with no servers and no rules.
+    pub fn config_if_any(&self) -> Result<Config> {
+        match self.config_path() {
+            Ok(path) => Ok(Config::load(&path)?),
+            Err(_) => Ok(Config { path: None, ..Config::parse("", "counterfoil.toml".as_ref())? }),
+        }
+    }
+
     pub fn state_folder(&self) -> Result<PathBuf> {
         State::default_folder().context("there is no home folder; set COUNTERFOIL_HOME")
     }
@@ -74,7 +82,15 @@ impl Context {
 
     /// Runs a command on a gateway of its own, which is closed however the command ends.
     pub async fn with_gateway(&self, command: impl AsyncFnOnce(&Arc<Gateway>) -> Result<Exit>) -> Result<Exit> {
-        let (gateway, interrupted) = (self.gateway(self.config()?)?, stop_signal()?);
+        self.with_gateway_of(self.config()?, command).await
+    }
+
+    pub async fn with_gateway_of(
+        &self,
+        config: Config,
+        command: impl AsyncFnOnce(&Arc<Gateway>) -> Result<Exit>,
+    ) -> Result<Exit> {
+        let (gateway, interrupted) = (self.gateway(config)?, stop_signal()?);
         let outcome = tokio::select! {
             outcome = command(&gateway) => outcome,
             () = interrupted => Err(anyhow::anyhow!("interrupted")),

@@ -4,6 +4,7 @@ mod approvals;
 mod call;
 mod context;
 mod diagnostics;
+mod handoff;
 mod init;
 mod key;
 mod lock;
@@ -24,6 +25,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use counterfoil::config::ConfigError;
+use counterfoil::handoff::HandoffError;
 use counterfoil::runs::Unusable;
 use counterfoil_core::rules::Globs;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
@@ -59,6 +61,8 @@ enum Command {
     /// Start, show and close runs, which pin a task's tools and bound its powers
     #[command(subcommand)]
     Run(Box<run::Command>),
+    /// Give another agent a task, or take one
+    Handoff(Box<handoff::Options>),
     /// Show the calls that wait for approval
     Approvals(approvals::ListOptions),
     /// Approve a waiting call
@@ -120,6 +124,7 @@ pub fn main() -> ExitCode {
         }
         tracing::error!("{error:#}");
         match error.downcast_ref() {
+            None if let Some(HandoffError { fault, .. }) = error.downcast_ref() => handoff::exit_for(*fault),
             Some(Mistake::Refused(_)) => Exit::Refused,
             Some(Mistake::Usage(_)) => Exit::Usage,
             None if error.is::<ConfigError>() => Exit::Usage,
@@ -144,6 +149,7 @@ fn run(context: &Context, command: Command) -> Result<Exit> {
         Command::Preflight(aim) => block_on(call::preflight(context, *aim)),
         Command::Plan(aim) => block_on(plan::run(context, *aim)),
         Command::Run(command) => block_on(run::run(context, *command)),
+        Command::Handoff(options) => block_on(handoff::run(context, *options)),
         Command::Approvals(options) => approvals::list(context, &options),
         Command::Approve(options) => approvals::approve(context, options),
         Command::Reject(ballot) => approvals::reject(context, &ballot),

@@ -86,7 +86,7 @@ fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     Period::deserialize(input).map(Period::duration)
 }
 
-fn bytes<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
+pub fn bytes<'de, D: Deserializer<'de>>(input: D) -> Result<usize, D::Error> {
     bytesize::ByteSize::deserialize(input)?.as_u64().try_into().map_err(D::Error::custom)
 }
 

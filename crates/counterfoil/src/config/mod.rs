@@ -2,6 +2,7 @@
 
 mod approvals;
 mod authorization;
+mod handoff;
 mod limits;
 mod max_tokens;
 mod prepare;
@@ -31,6 +32,7 @@ use toml::de::{DeTable, Deserializer};
 
 pub use approvals::Approvals;
 pub use authorization::Authorization;
+pub use handoff::Handoff;
 pub use limits::Limits;
 pub use max_tokens::ToolBudgets;
 pub use prices::Prices;
@@ -41,6 +43,7 @@ pub use server::{Embedded, Local, Naming, ServerConfig, Transport, Upstream, inh
 
 use self::approvals::{ApproversTable, check_approvers};
 use self::authorization::AuthorizationTable;
+use self::handoff::Written;
 use self::max_tokens::MaxTokensTable;
 use self::problem::Problem;
 use self::routes::{RouteTable, check_routes};
@@ -59,6 +62,8 @@ pub struct Config {
     pub context_roots: Vec<PathBuf>,
     /// The class of what is in them.
     pub context_source: Class,
+    /// Without it, there are no `handoff__` tools.
+    pub handoff: Option<Handoff>,
     pub max_tokens: ToolBudgets,
     /// Two tools that search and call are listed, and no others.
     pub tool_search: bool,
@@ -91,7 +96,8 @@ struct File {
     #[serde(default)]
     servers: IndexMap<Spanned<String>, ServerTable>,
     #[serde(default)]
-    publishers: Vec<Spanned<String>>,
+    publishers: Vec<Written<PublicKey>>,
+    handoff: Option<Handoff>,
     context: Option<ContextTable>,
     #[serde(default)]
     max_tokens: MaxTokensTable,
@@ -191,6 +197,7 @@ impl Config {
                 manifest: Manifest { is_local: true, ..Manifest::default() },
             }],
             publishers: Vec::new(),
+            handoff: None,
             context_roots: Vec::new(),
             context_source: Class::Public,
             max_tokens: ToolBudgets::default(),
@@ -237,14 +244,13 @@ impl File {
             let resolved = path.read_dir().and_then(|_| path.canonicalize());
             resolved.map_err(|error| Problem::at(root.span(), format!("cannot open {}: {error}", path.display())))
         };
-        let key = |text: &Spanned<String>| text.get_ref().parse().map_err(|error| Problem::at(text.span(), error));
-        let publishers: Vec<PublicKey> = self.publishers.iter().map(key).collect::<Result<_, _>>()?;
         let servers: Vec<_> =
             self.servers.into_iter().map(|(name, it)| it.check(&name, folder)).collect::<Result<_, _>>()?;
         Ok(Config {
             rules: rules.map_err(place)?,
             routes: check_routes(self.routes, &servers)?,
-            publishers,
+            publishers: self.publishers.into_iter().map(|key| key.0).collect(),
+            handoff: self.handoff,
             servers,
             context_source: self.context.as_ref().map(|context| context.source).unwrap_or_default(),
             context_roots: self

@@ -1,4 +1,4 @@
-//! `context__expand`: any part of a result that was cut.
+//! `context__expand`: any part of a result that was cut, or of a capsule's content.
 
 use counterfoil_core::content::{self, Blob};
 use counterfoil_core::json::Json;
@@ -10,6 +10,8 @@ use super::fit::{ASK_FOR_STRUCTURED, STRUCTURED};
 use super::notice::Handle;
 use super::passage::{Passage, Selection, Span};
 use super::{Output, parts};
+use crate::files;
+use crate::secrets::Masks;
 
 const MAX_PATTERN_MEMORY: usize = 1 << 20;
 
@@ -42,9 +44,20 @@ impl Expansion {
             (Some(true), None) => return Err("that result has no structured content".into()),
             _ => (parts::joined(&parts::of(&result)), String::new()),
         };
+        self.of_text(&text, also, budget)
+    }
+
+    /// Of a note or a file of a capsule.
+    pub fn of_enclosure(&self, content: &Blob, budget: Option<MaxTokens>, masks: &Masks) -> Result<Output, String> {
+        let text = files::decode(&content.bytes).ok().filter(|text| !text.contains('\0'));
+        let text = text.ok_or("it is not text; a program can get it with handoff__fetch")?;
+        self.of_text(&masks.text(&text), String::new(), budget.unwrap_or(MaxTokens::USUAL))
+    }
+
+    fn of_text(&self, text: &str, also: String, budget: MaxTokens) -> Result<Output, String> {
         let compile = |pattern: &String| RegexBuilder::new(pattern).size_limit(MAX_PATTERN_MEMORY).build();
         let pattern = self.pattern.as_ref().map(compile).transpose().map_err(|error| format!("pattern: {error}"))?;
         let selection = Selection { lines: self.lines, bytes: self.bytes, pattern, also };
-        Ok(Passage::new(&text, &selection)?.show(Some(budget), || self.handle))
+        Ok(Passage::new(text, &selection)?.show(Some(budget), || self.handle))
     }
 }

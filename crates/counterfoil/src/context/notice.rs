@@ -34,7 +34,8 @@ impl TryFrom<String> for Handle {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        hex::FromHex::from_hex(text).map(Self).or(Err("expected the 16 hex digits from the notice of a cut"))
+        let handle = hex::FromHex::from_hex(&text).map(Self).or_else(|_| text.parse::<ContentId>().map(Self::from));
+        handle.or(Err("expected the 16 hex digits from the notice of a cut, or a digest"))
     }
 }
 

@@ -34,6 +34,9 @@ impl Access {
             Some(BuiltIn::Read) => self.read(aim, planned, record).await?,
             Some(BuiltIn::Expand) => self.expand(aim, planned).await?,
             Some(BuiltIn::Search) => self.search(aim, &planned.judged.run).await?,
+            Some(BuiltIn::Handoff(operation)) => {
+                Ok(self.desk(&planned.judged.run).serve(operation, &aim.arguments).await.into())
+            }
             _ => Err("it takes a tool's `name`, its `arguments`, and nothing else".into()),
         };
         Ok(attempt
@@ -82,9 +85,16 @@ impl Access {
     async fn expand(&self, aim: &Aim, Planned { judged, max_tokens, .. }: &Planned) -> Result<Attempt, Stop> {
         let (gateway, arguments, run, budget) =
             (self.gateway.clone(), aim.arguments.clone(), judged.run.clone(), *max_tokens);
+        let expansion = match Expansion::parse(&arguments) {
+            Ok(expansion) => expansion,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let enclosure = self.desk(&run).content(expansion.start_of_digest()).await;
         off_the_relay(move || {
-            let (expansion, unstored) =
-                (Expansion::parse(&arguments)?, |error: counterfoil_store::Error| error.to_string());
+            if let Some(content) = enclosure.map_err(|error| error.message)? {
+                return expansion.of_enclosure(&content, budget, &gateway.host.masks);
+            }
+            let unstored = |error: counterfoil_store::Error| error.to_string();
             let holdings = gateway.store.holdings(expansion.start_of_digest(), Timestamp::now()).map_err(unstored)?;
             // One message for all, so that nothing is learnt of what other runs hold.
             let unknown =

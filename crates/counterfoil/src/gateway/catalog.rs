@@ -11,6 +11,7 @@ use indexmap::IndexMap;
 use super::setup::{Mount, Setup};
 use crate::config::{Naming, RouteConfig, RouteTarget};
 use crate::context::{self, BuiltIn, Index};
+use crate::handoff;
 use crate::mcp::headers::Mirror;
 use crate::mcp::{Dialect, List};
 use crate::target::{Audience, Instance, Item, fit_to_handshake_era};
@@ -92,7 +93,11 @@ impl Leg {
     }
 
     pub fn server(&self) -> &str {
-        self.member.as_ref().map_or(context::PREFIX, |member| member.instance.name())
+        match &self.member {
+            Some(member) => member.instance.name(),
+            None if self.name.starts_with(handoff::PREFIX) => handoff::PREFIX,
+            None => context::PREFIX,
+        }
     }
 
     pub fn mirrors(&self) -> &[Mirror] {
@@ -233,7 +238,7 @@ impl Catalog {
             real_name: name.into(),
             item: Some(item.clone()),
             manifest,
-            is_read_only: true,
+            is_read_only: tool.is_read_only(),
         };
         (name.into(), self.entry(List::Tools, [leg].into(), item, name, name.into()))
     }

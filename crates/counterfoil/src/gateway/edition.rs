@@ -46,7 +46,9 @@ impl Edition {
             Self { generation: lock.generation_of(setup.layout), lock, tools, prompts, servers, versions };
         for tool in setup.built_in.iter().filter(|tool| tool.needs_grant()) {
             let id = id_of("built-in", &(tool.name(), setup.manifest_of(*tool)));
-            edition.tools.insert(tool.name().into(), Listed { id, servers: Vec::new(), only_writes: false });
+            edition
+                .tools
+                .insert(tool.name().into(), Listed { id, servers: Vec::new(), only_writes: !tool.is_read_only() });
         }
         setup.mounts.iter().for_each(|mount| edition.add(setup, mount));
         for (name, route) in &setup.routes {

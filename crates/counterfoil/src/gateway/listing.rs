@@ -12,6 +12,7 @@ use super::call::check_params;
 use super::catalog::{Catalog, Entry, built_in};
 use super::{Access, delivery};
 use crate::context::BuiltIn;
+use crate::handoff::Operation;
 use crate::mcp::headers::Mirror;
 use crate::mcp::{Client, Level, List, Nobody, RpcError};
 use crate::runs::{Live, Unusable};
@@ -131,7 +132,8 @@ impl Access {
     ) -> bool {
         let (setup, mut subject) = (&catalog.setup, entry.subject(list, name));
         match built_in(&entry.legs) {
-            Some(BuiltIn::Search | BuiltIn::Call) => return false,
+            Some(BuiltIn::Search | BuiltIn::Call | BuiltIn::Handoff(Operation::Fetch)) => return false,
+            Some(BuiltIn::Expand) if setup.has_handoff_tools() => {}
             // Where nothing is cut unasked, it would only be noise.
             Some(BuiltIn::Expand)
                 if setup.max_tokens.is_empty() && !run.is_some_and(|it| it.run.has_token_budget()) =>

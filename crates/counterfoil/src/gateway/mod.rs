@@ -17,6 +17,7 @@ mod elicitation;
 mod explanation;
 mod fitting;
 mod greeting;
+mod handoff;
 mod judgement;
 mod listing;
 mod pipeline;
@@ -45,11 +46,13 @@ use tokio::sync::watch;
 pub use authority::Preflight;
 pub use call::{Call, Method, Reply, Standing, Waits};
 pub use caller::{Caller, Denial, check_revocations};
+pub use handoff::{Desk, summary};
 pub use runs::RunWish;
 
 use self::caller::Known;
 use self::catalog::Catalog;
 use self::continuations::Continuations;
+use self::handoff::Bells;
 use self::refusals::Refusals;
 use self::repeats::AnswerRoom;
 use self::runs::Runs;
@@ -75,6 +78,7 @@ pub struct Gateway {
     refusals: Refusals,
     answers: AnswerRoom,
     runs: Runs,
+    bells: Bells,
     /// Signalled after any process has added an event to the log.
     events: watch::Sender<()>,
     open_calls: AtomicUsize,
@@ -124,6 +128,7 @@ impl Gateway {
             refusals: Refusals::default(),
             answers: AnswerRoom::default(),
             runs: Runs::default(),
+            bells: Bells::default(),
             events: watch::Sender::new(()),
             tasks: Tasks::default(),
             open_calls: 0.into(),

@@ -14,8 +14,9 @@ use parking_lot::Mutex;
 
 use super::authorization::Service;
 use super::edition::{Edition, id_of};
-use crate::config::{Approvals, Config, Naming, Prices, RouteConfig, ServerConfig, ToolBudgets};
+use crate::config::{Approvals, Config, Handoff, Naming, Prices, RouteConfig, ServerConfig, ToolBudgets};
 use crate::context::{self, BuiltIn};
+use crate::handoff::{self, Operation};
 use crate::lock::Lock;
 use crate::secrets::{Setting, Source};
 use crate::state::State;
@@ -33,6 +34,7 @@ pub struct Setup {
     pub mounts: Vec<Arc<Mount>>,
     pub context_roots: Vec<PathBuf>,
     pub context_source: Class,
+    pub handoff: Handoff,
     pub approvers: Approvers,
     pub approvals: Approvals,
     pub authorization: Option<Service>,
@@ -66,15 +68,19 @@ impl Setup {
         let (reads, searches) = (!config.context_roots.is_empty(), config.tool_search);
         let built_in =
             [(BuiltIn::Read, reads), (BuiltIn::Expand, true), (BuiltIn::Search, searches), (BuiltIn::Call, searches)];
+        let hands_off = config.handoff.is_some();
+        let built_in =
+            built_in.into_iter().chain(Operation::ALL.map(|operation| (BuiltIn::Handoff(operation), hands_off)));
         let servers: Vec<_> = config.servers.iter().map(shape).collect();
-        let layout = id_of("layout", &(servers, &config.routes, reads, config.context_source));
+        let layout = id_of("layout", &(servers, &config.routes, reads, config.context_source, hands_off));
         host.lock.publish(layout);
         Self {
             serial: previous.map_or(0, |setup| setup.serial + 1),
-            built_in: built_in.into_iter().filter_map(|(tool, is_on)| is_on.then_some(tool)).collect(),
+            built_in: built_in.filter_map(|(tool, is_on)| is_on.then_some(tool)).collect(),
             edition: Mutex::default(),
             layout,
             folder: config.folder().into(),
+            handoff: config.handoff.unwrap_or_default(),
             approvers: config.approvers,
             approvals: config.approvals,
             authorization: config.authorization.map(Service::new),
@@ -95,7 +101,7 @@ impl Setup {
         known.get_or_insert_with(|| Edition::new(self, content).into()).clone()
     }
 
-    /// None sends anything anywhere.
+    /// None sends anything anywhere, but for a capsule, which takes its class with it.
     pub fn manifest_of(&self, tool: BuiltIn) -> Manifest {
         let source = if tool == BuiltIn::Read { self.context_source } else { Class::Public };
         Manifest { is_local: true, may_see: Class::Restricted, source, ..Manifest::default() }
@@ -103,7 +109,16 @@ impl Setup {
 
     pub fn prefixes(&self) -> Vec<&str> {
         let built_in = (!self.context_roots.is_empty()).then_some(context::PREFIX);
-        self.mounts.iter().map(|mount| mount.naming.prefix()).chain(built_in).collect()
+        self.mounts
+            .iter()
+            .map(|mount| mount.naming.prefix())
+            .chain(built_in)
+            .chain(self.has_handoff_tools().then_some(handoff::PREFIX))
+            .collect()
+    }
+
+    pub fn has_handoff_tools(&self) -> bool {
+        self.built_in.contains(&BuiltIn::Handoff(Operation::Send))
     }
 
     pub fn warn_once(&self, warning: String) {

@@ -37,6 +37,8 @@ pub mod meta {
     pub const RECEIPT: &str = "counterfoil/receipt";
     /// In a result that was cut, the arguments with which `context__expand` returns the rest.
     pub const REST: &str = "counterfoil/rest";
+    /// In the error of a `handoff__` tool, its kind.
+    pub const FAULT: &str = "counterfoil/fault";
     pub const PENDING: &str = "counterfoil/pending";
     /// What a target is told of the caller's token.
     pub const TOKEN_REF: &str = "counterfoil/token_ref";

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use counterfoil_core::content::ContentId;
+use counterfoil_core::event::{Action, Event};
 use counterfoil_core::receipt::{Entry, Outcome};
 use counterfoil_core::rules::{Decision, Globs};
 use counterfoil_store::Row;
@@ -35,6 +37,12 @@ pub struct Options {
     /// Only calls in this run
     #[arg(long, value_name = "ID")]
     run: Option<uuid::Uuid>,
+    /// Only the steps of the chain of handoffs that this capsule is in
+    #[arg(long, value_name = "ID", conflicts_with_all = ["tokens", "tool", "server", "run", "decision", "outcome", "grep"])]
+    chain: Option<ContentId>,
+    /// Only the steps of handoffs
+    #[arg(long, conflicts_with_all = ["tokens", "tool", "server", "run", "decision", "outcome", "grep"])]
+    handoffs: bool,
     /// allow, ask or deny
     #[arg(long, value_parser = word::<Decision>)]
     decision: Option<Decision>,
@@ -52,9 +60,12 @@ pub struct Options {
     grep: Option<String>,
 }
 
-pub fn show(context: &Context, log: &Log, options: &Options) -> Result<()> {
+pub fn show(context: &Context, log: &Log, mut options: Options) -> Result<()> {
     log.flaw.iter().for_each(|flaw| tracing::warn!("{flaw}"));
     let reader = &log.reader;
+    if let Some(capsule) = options.chain {
+        (options.chain, options.limit) = (Some(chain_of(capsule, log)?), 0);
+    }
     // A damaged entry is shown whatever the filters, as nothing can be said of it.
     let is_wanted = |row: &Row| row.entry().map_or(true, |entry| options.admits(context, row, &entry));
     let (mut start, mut end) = (0, reader.size()?);
@@ -90,8 +101,28 @@ pub fn show(context: &Context, log: &Log, options: &Options) -> Result<()> {
     }
 }
 
+/// From the log alone, as the capsule may have been erased.
+fn chain_of(wanted: ContentId, log: &Log) -> Result<ContentId> {
+    for row in log.reader.scan(0..log.reader.size()?).rev() {
+        if let Ok(Entry::Event(Event { action: Action::Handoff { capsule, chain, .. }, .. })) = row?.entry()
+            && [capsule, chain].contains(&wanted)
+        {
+            return Ok(chain);
+        }
+    }
+    anyhow::bail!("the log has no capsule {wanted}")
+}
+
 impl Options {
     fn admits(&self, context: &Context, row: &Row, entry: &Entry) -> bool {
+        if self.handoffs || self.chain.is_some() {
+            let Entry::Event(Event { action: Action::Handoff { chain, to, .. }, agent, time, .. }) = entry else {
+                return false;
+            };
+            return self.chain.is_none_or(|wanted| wanted == *chain)
+                && context.agent.as_ref().is_none_or(|wanted| [agent, to].contains(&wanted))
+                && self.is_in_time(*time);
+        }
         let Entry::Receipt(receipt) = entry else { return !context.json && !self.filters_calls(context) };
         let intent = &receipt.intent;
         let holds = |text: &String| row.payload.as_ref().is_some_and(|payload| payload.arguments.text().contains(text));
@@ -101,9 +132,12 @@ impl Options {
             && (self.run.is_none() || self.run == intent.grounds.run)
             && self.decision.is_none_or(|decision| decision == intent.decision)
             && self.outcome.is_none_or(|outcome| outcome == receipt.outcome)
-            && self.since.is_none_or(|since| intent.time >= since)
-            && self.until.is_none_or(|until| intent.time < until)
+            && self.is_in_time(intent.time)
             && self.grep.as_ref().is_none_or(holds)
+    }
+
+    fn is_in_time(&self, time: Timestamp) -> bool {
+        self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time < until)
     }
 
     fn filters_calls(&self, context: &Context) -> bool {

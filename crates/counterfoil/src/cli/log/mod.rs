@@ -48,7 +48,7 @@ enum Command {
     },
     /// Write the log as C2SP tiles, without any arguments
     Export { dir: PathBuf },
-    /// Remove readable arguments, and the whole of results that were cut, for good. The receipts stay, and still verify
+    /// Remove readable arguments, the whole of results that were cut, and settled capsules, for good. The receipts stay, and still verify
     #[command(group = clap::ArgGroup::new("which").required(true))]
     Erase {
         /// Of this receipt
@@ -68,7 +68,7 @@ enum Command {
 pub fn run(context: &Context, options: Options) -> Result<Exit> {
     let open = || Log::open(context, MissingCheckpoint::Refuse);
     match options.command {
-        None => history::show(context, &open()?, &options.history)?,
+        None => history::show(context, &open()?, options.history)?,
         Some(Command::Show { id }) => {
             let log = open()?;
             render::in_full(&log.find(&id)?, &log.reader, context.json)?;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use counterfoil::context::tokenizer;
 use counterfoil_core::event::{Action, Erased};
+use counterfoil_core::inbox::{Delivery, Step};
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::log::{Archive, Flaw};
 use counterfoil_core::plan::{Plan, Planning};
@@ -108,6 +109,23 @@ fn deed(action: &Action) -> String {
             format!("reads {class} data from {source}, which the run {run} now holds")
         }
         Action::Withdraw { grant } => format!("withdrew the grant {grant}"),
+        Action::Handoff { capsule, to, step, .. } => match **step {
+            Step::Sent { parent: Some(parent), is_reply: true, .. } => {
+                format!("sent {to} {capsule}, in reply to {parent}")
+            }
+            Step::Sent { hop, .. } => format!("sent {to} {capsule} (hop {hop})"),
+            Step::Delivered { attempt, until, delivery: Delivery { bytes, tokens, .. } } => {
+                let verb = if until.is_some() { "took" } else { "took and acknowledged" };
+                format!("{verb} {capsule} (attempt {attempt}; {bytes} bytes, {tokens} {} tokens)", tokenizer::NAME)
+            }
+            Step::Extended { until } => format!("keeps {capsule} until {}", local_time(until)),
+            Step::Acknowledged => format!("acknowledged {capsule}"),
+            Step::Returned => format!("gave back {capsule}"),
+            Step::Lapsed => format!("lost its lease of {capsule}"),
+            Step::DeadLettered { cause } => format!("has the dead letter {capsule}, as {cause}"),
+            Step::Requeued => format!("requeued {capsule}"),
+            Step::Dropped => format!("dropped {capsule}"),
+        },
     }
 }
 

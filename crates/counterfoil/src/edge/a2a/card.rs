@@ -1,4 +1,4 @@
-//! The gateway's card, whose skills are the caller's tools.
+//! The gateway's card, whose skills are the caller's tools; and the cards of agents that have an inbox.
 
 use counterfoil_core::json::Json;
 use serde_json::{Value, json};
@@ -9,11 +9,34 @@ use crate::gateway::Gateway;
 pub const HOW_TO_CALL: &str =
     r#"To call a tool, send a data part {"tool": NAME, "arguments": {…}}, or the same as text."#;
 
+pub struct About {
+    name: String,
+    description: String,
+    skills: Value,
+}
+
+pub fn of_tools(tools: &[Json]) -> About {
+    About {
+        name: "Counterfoil".into(),
+        description: format!("Tools behind a gateway, with a signed receipt for every call. {HOW_TO_CALL}"),
+        skills: tools.iter().map(skill).chain(tools.is_empty().then(none)).collect(),
+    }
+}
+
+pub fn of_inbox(name: &str) -> About {
+    let description = format!("Puts your message in the inbox of {name}. The task completes with its reply.");
+    About {
+        name: name.into(),
+        skills: json!([{"id": "task", "name": "task", "description": description, "tags": ["handoff"]}]),
+        description,
+    }
+}
+
 /// It holds no number and nothing empty, so that with its keys sorted it is in the form of RFC 8785 for every verifier.
-pub fn signed(gateway: &Gateway, url: &str, tools: &[Json]) -> counterfoil_store::Result<Json> {
+pub fn signed(gateway: &Gateway, url: &str, about: About) -> counterfoil_store::Result<Json> {
     let mut card = json!({
-        "name": "Counterfoil",
-        "description": format!("Tools behind a gateway, with a signed receipt for every call. {HOW_TO_CALL}"),
+        "name": about.name,
+        "description": about.description,
         "version": env!("CARGO_PKG_VERSION"),
         "supportedInterfaces": [{"url": url, "protocolBinding": "JSONRPC", "protocolVersion": a2a::VERSION}],
         "capabilities": {"streaming": true, "pushNotifications": false},
@@ -21,7 +44,7 @@ pub fn signed(gateway: &Gateway, url: &str, tools: &[Json]) -> counterfoil_store
         "securityRequirements": [{"schemes": {"token": {"list": ["tools"]}}}],
         "defaultInputModes": ["application/json", "text/plain"],
         "defaultOutputModes": ["application/json", "text/plain"],
-        "skills": tools.iter().map(skill).chain(tools.is_empty().then(none)).collect::<Value>(),
+        "skills": about.skills,
     });
     card.sort_all_objects();
     let card = Json::from(card);

@@ -55,10 +55,11 @@ pub fn dialect() -> Dialect {
 }
 
 impl Agent {
-    /// `meta` is the evidence that came outside the request.
+    /// `meta` is the evidence that came outside the request. With an `inbox`, messages are tasks for that agent.
     pub async fn answer(
         &self,
         access: Access,
+        inbox: Option<&str>,
         method: &str,
         params: &Object,
         meta: Object,
@@ -69,7 +70,7 @@ impl Agent {
         let extent = |about: About| Extent { history: about.history_length.unwrap_or(usize::MAX), artifacts: true };
         Ok(match method {
             "SendMessage" | "SendStreamingMessage" => {
-                self.send(access, params, meta, method != "SendMessage", background).await?
+                self.send(access, params, read_turn(params, meta, inbox)?, method != "SendMessage", background).await?
             }
             "GetTask" => about().map(|(task, about)| Response::One(task.snapshot(extent(about))))?,
             "ListTasks" => Response::One(self.tasks.list(access.caller(), &decode(params)?)?.into()),
@@ -97,12 +98,11 @@ impl Agent {
         &self,
         access: Access,
         params: &Object,
-        meta: Object,
+        turn: Turn,
         streams: bool,
         background: &Background,
     ) -> Result<Response, RpcError> {
-        let (turn, configuration) =
-            (read_turn(params, meta)?, decode::<Configuration>(&params.object("configuration"))?);
+        let configuration: Configuration = decode(&params.object("configuration"))?;
         if configuration.task_push_notification_config.is_some() {
             return Err(no_push());
         }
@@ -131,12 +131,12 @@ impl Agent {
 }
 
 /// The call that a message would make, for a caller that is being turned away.
-pub fn call_in(params: &Object) -> Option<Call> {
-    let turn = read_turn(params, Object::default()).ok()?;
+pub fn call_in(params: &Object, inbox: Option<&str>) -> Option<Call> {
+    let turn = read_turn(params, Object::default(), inbox).ok()?;
     Some(Call::new(Method::CallTool, turn.call()?, Arc::new(Nobody)).via(a2a::PROTOCOL, Some(&turn.id)))
 }
 
-fn read_turn(params: &Object, meta: Object) -> Result<Turn, RpcError> {
+fn read_turn(params: &Object, meta: Object, inbox: Option<&str>) -> Result<Turn, RpcError> {
     let mut message = params.object("message");
     let id = message.str("messageId").filter(|id| (1..=MAX_ID).contains(&id.len())).map(String::from);
     let id = id.ok_or_else(|| {
@@ -154,7 +154,7 @@ fn read_turn(params: &Object, meta: Object) -> Result<Turn, RpcError> {
     // It may hold a token, which the task's history must not keep.
     let given = [params.get("metadata").cloned(), message.remove("metadata")].into_iter().flatten();
     let meta = given.filter_map(|it| it.with_whole_numbers().as_object()).fold(meta, |all, more| all.merged(&more));
-    Ok(Turn { id, message, meta })
+    Ok(Turn { id, message, meta, inbox: inbox.map(String::from) })
 }
 
 fn cancel(task: &Task, access: &Access, background: &Background) -> Result<(), RpcError> {

@@ -23,11 +23,11 @@ pub const MAX_AGE: SignedDuration = SignedDuration::from_hours(1);
 #[derive(Default)]
 pub struct Tasks {
     by_agent: Mutex<HashMap<String, VecDeque<Arc<Task>>>>,
-    /// By caller and the id of their first message, until they have ended.
+    /// By caller, inbox and the id of their first message, until they have ended.
     begun_by: Mutex<HashMap<Opening, Weak<Task>>>,
 }
 
-type Opening = (Arc<str>, String);
+type Opening = (Arc<str>, Option<String>, String);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,7 +45,7 @@ impl Tasks {
     /// The task that this very message began, if its call is still under way; or else a new one.
     pub fn open(&self, caller: &Caller, turn: &Turn, context: Option<String>) -> Arc<Task> {
         let mut begun_by = self.begun_by.lock();
-        let known = begun_by.entry((caller.identity.clone(), turn.id.clone())).or_default();
+        let known = begun_by.entry((caller.identity.clone(), turn.inbox.clone(), turn.id.clone())).or_default();
         let is_it = |task: &Arc<Task>| {
             task.is_owned_by(caller)
                 && is_running(task)

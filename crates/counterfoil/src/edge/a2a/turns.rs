@@ -5,6 +5,7 @@ use std::sync::Arc;
 use counterfoil_core::evidence;
 use counterfoil_core::json::{Json, Object};
 use counterfoil_core::receipt::Outcome;
+use counterfoil_core::text::clip;
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
 
@@ -12,10 +13,13 @@ use super::card::HOW_TO_CALL;
 use super::task::{Progress, Task};
 use crate::a2a::{self, State};
 use crate::gateway::{Access, Call, Method, Reply, Standing};
+use crate::handoff::Operation;
 use crate::mcp::{Answer, Client, RpcError, meta};
 
 /// The evidence that is for one call. The rest, its run and its token above all, holds for the whole task.
 const ONE_USE: [&str; 7] = ["idempotency_key", "nonce", "proof", "approval", "approvals", "proposal", "plan"];
+
+const MAX_TASK: usize = 500;
 
 pub enum Awaiting {
     Nothing,
@@ -37,6 +41,8 @@ pub struct Turn {
     pub id: String,
     pub message: Object,
     pub meta: Object,
+    /// The agent that it is a task for, if it is not a call of a tool.
+    pub inbox: Option<String>,
 }
 
 impl Turn {
@@ -94,10 +100,26 @@ impl Turn {
     }
 
     pub fn call(&self) -> Option<Object> {
+        if let Some(to) = &self.inbox {
+            return Some(Object::default().with("name", Operation::Send.name()).with("arguments", self.handoff(to)));
+        }
         let wish = self.data().or_else(|| Json::parse(a2a::text_of(&self.message)).ok())?.as_object()?;
         let name = wish.get("tool").filter(|_| wish.check_distinct().is_ok())?.clone();
         let is_plain = wish.iter().all(|(key, _)| key == "tool" || key == "arguments");
         is_plain.then(|| Object::default().with("name", name).with_some("arguments", wish.get("arguments").cloned()))
+    }
+
+    /// Its first line is the task, and the whole of a longer message is a note.
+    fn handoff(&self, to: &str) -> Object {
+        let text = a2a::text_of(&self.message);
+        let task = clip(text.trim().lines().next().unwrap_or("See the data."), MAX_TASK);
+        let data = self.message.list("parts").filter_map(|part| part.get("data")).map(Json::with_whole_numbers);
+        let files: Object =
+            (1..).zip(data).map(|(number, data)| (format!("data-{number}.json"), Json::from(data.text()))).collect();
+        let notes =
+            Object::default().with_some("details", Some(&*text).filter(|text| !text.is_empty() && *text != task));
+        let sending = Object::default().with("to", to).with("task", &*task).with("notes", notes).with("files", files);
+        sending.with("nonce", self.id.as_str()).with("wait", "1h")
     }
 
     fn data(&self) -> Option<Json> {

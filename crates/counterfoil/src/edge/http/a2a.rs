@@ -21,31 +21,50 @@ const TOOLS: &str = "tools";
 impl Edge {
     pub(super) async fn a2a(&self, path: &str, head: &Parts, body: Incoming) -> Result<Response, Refusal> {
         let (gateway, caller) = (&self.gateway, self.authenticate(head, None).await?);
+        let rest = path.strip_prefix(PREFIX).unwrap_or_default();
+        let (segment, beneath) = rest.split_once('/').unwrap_or((rest, ""));
+        let name = percent_encoding::percent_decode_str(segment).decode_utf8_lossy();
+        let inbox = Some(&*name).filter(|name| *name != TOOLS);
         if let Err(denial) = gateway.check(&caller) {
             if let Some(call) =
-                self.request_in(head, body).await.ok().and_then(|request| agent::call_in(&request.params))
+                self.request_in(head, body).await.ok().and_then(|request| agent::call_in(&request.params, inbox))
             {
                 gateway.refuse(caller, denial.clone(), call).await;
             }
             return Err(denial.into());
         }
-        let (rest, access) =
-            (path.strip_prefix(PREFIX).unwrap_or_default(), gateway.access(caller, agent::dialect(), None)?);
-        match (&head.method, rest.split_once('/').unwrap_or((rest, ""))) {
-            (&Method::GET, (TOOLS, a2a::CARD)) => self.card(&access, head).await,
-            (&Method::POST, (TOOLS, "")) => self.exchange(access, head, self.request_in(head, body).await?).await,
+        let access = gateway.access(caller, agent::dialect(), None)?;
+        let exists = inbox.is_none_or(|name| !name.is_empty() && gateway.has_inboxes());
+        match (&head.method, beneath) {
+            (&Method::GET, a2a::CARD) if exists => self.card(&access, head, segment, inbox).await,
+            (&Method::POST, "") if exists => {
+                self.exchange(access, inbox, head, self.request_in(head, body).await?).await
+            }
             _ => Err(Refusal::new(
                 StatusCode::NOT_FOUND,
-                format_args!("POST to {PREFIX}{TOOLS}, whose card is {} beneath it", a2a::CARD),
+                format_args!(
+                    "POST to {PREFIX}{TOOLS}, or with [handoff] to {PREFIX}AGENT; the card is {} beneath it",
+                    a2a::CARD
+                ),
             )),
         }
     }
 
-    async fn card(&self, access: &Access, head: &Parts) -> Result<Response, Refusal> {
+    async fn card(
+        &self,
+        access: &Access,
+        head: &Parts,
+        segment: &str,
+        inbox: Option<&str>,
+    ) -> Result<Response, Refusal> {
         let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok());
         let scheme = header("x-forwarded-proto").filter(|scheme| *scheme == "https").unwrap_or("http");
-        let url = format!("{scheme}://{}{PREFIX}{TOOLS}", header(HOST.as_str()).unwrap_or_default());
-        let card = card::signed(&self.gateway, &url, &access.list(List::Tools).await).map_err(Denial::from)?;
+        let url = format!("{scheme}://{}{PREFIX}{segment}", header(HOST.as_str()).unwrap_or_default());
+        let about = match inbox {
+            Some(name) => card::of_inbox(name),
+            None => card::of_tools(&access.list(List::Tools).await),
+        };
+        let card = card::signed(&self.gateway, &url, about).map_err(Denial::from)?;
         let tag = format!("\"{}\"", counterfoil_core::digest::Digest::of(&[card.text().as_bytes()])).parse();
         let mut response = response::json(StatusCode::OK, card);
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("private, max-age=60"));
@@ -70,13 +89,14 @@ impl Edge {
     async fn exchange(
         &self,
         access: Access,
+        inbox: Option<&str>,
         head: &Parts,
         Request { id, method, params }: Request,
     ) -> Result<Response, Refusal> {
         let refusal = |error| Refusal::of(StatusCode::OK, id.clone(), error);
         check_version(head).map_err(refusal)?;
         let (lapse, meta) = (access.clone(), trace_context(&head.headers));
-        Ok(match self.agent.answer(access, &method, &params, meta, &self.background).await.map_err(refusal)? {
+        Ok(match self.agent.answer(access, inbox, &method, &params, meta, &self.background).await.map_err(refusal)? {
             agent::Response::One(result) => {
                 response::message(StatusCode::OK, &Message::Response { id, answer: Ok(result) })
             }

@@ -26,6 +26,9 @@ impl Edge {
     pub(super) async fn api(&self, path: &str, head: &Parts, body: Incoming) -> Result<Response, Refusal> {
         let (gateway, caller) = (&self.gateway, self.authenticate(head, None).await?);
         let (operation, parameter) = routes::find(&head.method, path).ok_or_else(no_route)?;
+        if let Some(operation) = operation.as_handoff() {
+            return self.handoff(caller, operation, parameter, head, body).await;
+        }
         if !matches!(operation, Operation::RunCalls) {
             gateway.check(&caller)?;
         }
@@ -64,6 +67,7 @@ impl Edge {
                 let shown = ["id", "state", "approved_by"].into_iter();
                 shown.filter_map(|key| Some((key, state.get(key)?.clone()))).collect::<Object>().into()
             }
+            _ => return Err(no_route()),
         };
         Ok(response::json(StatusCode::OK, answer))
     }

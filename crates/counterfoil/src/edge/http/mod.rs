@@ -3,6 +3,7 @@
 mod a2a;
 mod api;
 mod guard;
+mod handoffs;
 mod openapi;
 mod post;
 mod response;

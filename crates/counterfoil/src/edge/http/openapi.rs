@@ -21,7 +21,7 @@ pub fn document() -> Value {
     }
     let message = json!({"type": "object", "properties": {"message": {"type": "string"}}, "required": ["message"]});
     let error = json!({"type": "object", "properties": {"error": message}, "required": ["error"]});
-    let statuses = "400 for a malformed request, 401 for a bad token, 403 for a refusal, 404, 409, 413 or 503";
+    let statuses = "400 for a malformed request, 401 for a bad token, 403 for a refusal, 404, 409, 413, 429 or 503";
     json!({
         "openapi": "3.1.0",
         "info": {"title": "Counterfoil", "version": env!("CARGO_PKG_VERSION")},

@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use crate::edge::functions::Answers;
 use crate::gateway::Preflight;
+use crate::handoff::{Draft, Extension, Held, Return, Sealed, Taking};
 use crate::tokens::Wish;
 
 pub const PREFIX: &str = "/v1/";
@@ -62,6 +63,17 @@ routes! {
     ListApprovals: GET "approvals" -> Approvals, "The proposals that the caller waits for, or may answer";
     GetApproval: GET "approvals/{id}" -> Document, "One proposal";
     AnswerApproval: POST "approvals/{id}" (Signed) -> Document, "Hand in an approver's signature";
+    SendHandoff: POST "handoffs" (Sending) -> Document, "Put a capsule in an agent's inbox";
+    TakeHandoff: POST "handoffs/take" (Taking) -> Document, "Take the next capsule from the caller's inbox";
+    ListHandoffs: GET "handoffs" -> Document, "The caller's inbox, with its dead letters";
+    GetHandoff: GET "handoffs/{id}" -> Document, "A capsule that the caller sent or was sent";
+    ReplyToHandoff: POST "handoffs/{id}/reply" (Sending) -> Document, "Answer a capsule";
+    AckHandoff: POST "handoffs/{id}/ack" (Held) -> Document, "Mark a capsule as done";
+    NackHandoff: POST "handoffs/{id}/nack" (Return) -> Document, "Give a capsule back, or quarantine it";
+    ExtendHandoff: POST "handoffs/{id}/extend" (Extension) -> Document, "Extend a lease";
+    RequeueHandoff: POST "handoffs/{id}/requeue" -> Document, "Put a dead letter back in the inbox";
+    DropHandoff: POST "handoffs/{id}/drop" -> Document, "Discard a dead letter";
+    GetBlob: GET "blobs/{id}" -> Document, "A note or file of one of the caller's capsules, in base64";
 }
 
 /// An object whose members the manual describes.
@@ -84,6 +96,14 @@ struct ToolCall {
     arguments: Option<Document>,
     /// Evidence, under keys that begin with `counterfoil/`.
     _meta: Option<Document>,
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it is relayed raw, and this only describes it")]
+enum Sending {
+    Draft(Box<Draft>),
+    Sealed(Sealed),
 }
 
 #[derive(Serialize, JsonSchema)]
