@@ -13,8 +13,8 @@ SETTLED = 1_000_000
 COPY = """
 WITH RECURSIVE copies (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < ?)
 INSERT INTO capsules
-SELECT n - 1 - ?, randomblob(32), chain, sender, recipient, sent, settled, ending, carried,
-       delivery, signed, whole
+SELECT n - 1 - ?, randomblob(32), chain, sender, recipient, sent, settled, answered, ending,
+       carried, delivery, signed, whole
 FROM (SELECT * FROM capsules LIMIT 1), copies
 """
 

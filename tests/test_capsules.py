@@ -233,3 +233,27 @@ def test_a_capsule_and_its_reply_cross_between_gateways(gateway, elsewhere, agen
     gateway.configure(handoff={"gateways": {"office": elsewhere.line("log", "key")}})
     alice.do("import", parcel)
     assert alice.take("--reply-to", id)["from"] == "bob@office"
+
+
+def test_no_gateway_answers_for_an_agent_of_ours(gateway, elsewhere, agents):
+    id, parcel = agents[0].send("bob", "approve?"), gateway.folder / "parcel"
+    assert Agent(elsewhere, "alice").send("bob", "approve?") == id
+    (reply,) = Agent(elsewhere, "bob").do("reply", id, "--summary", "yes")
+    parcel.write_text(elsewhere.line("handoff", "export", reply["id"]))
+    gateway.configure(handoff={"gateways": {"office": elsewhere.line("log", "key")}})
+    assert "replies to nothing" in agents[0].fails(REFUSED, "import", parcel)
+
+
+def test_authority_is_named_lent_once_and_of_the_capsules_class(gateway, agents):
+    alice, bob, _ = agents
+    status, body = gateway.api("POST", "handoffs", gateway.token("alice"), {"to": "bob", "task": "x", "authority": {}})
+    assert status == 403 and "must name" in body["error"]["message"]
+    id = alice.send("bob", "look", "--tools", "handoff__*", "--class", "restricted")
+    runs = gateway.records("run", "list")
+    assert alice.send("bob", "look", "--tools", "handoff__*", "--class", "restricted") == id
+    assert gateway.records("run", "list") == runs
+    onward = ("send", "--to", "carol", "--task", "part", "--parent", id, "--tools", "handoff__list")
+    assert "take it first" in bob.fails(REFUSED, *onward)
+    assert gateway.records("run", "show", bob.take()["run"])[0]["class"] == "restricted"
+    bob.fails(REFUSED, *onward, "--token", gateway.token("bob", ("--tools", "handoff__send")))
+    bob.do(*onward)

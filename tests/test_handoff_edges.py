@@ -105,3 +105,11 @@ def test_an_a2a_message_is_a_task_that_completes_with_the_reply(gateway):
         taken = bob.take("--wait", "20s")
         bob.do("nack", taken["id"], "--lease", taken["lease"], "--quarantine")
         assert asked.result()["status"]["state"] == "TASK_STATE_FAILED"
+
+
+def test_an_idempotency_key_covers_a_draft_that_differs_each_time(gateway):
+    headers = {"Authorization": f"Bearer {gateway.token()}", "Idempotency-Key": "k"}
+    url, draft = gateway.url.replace("/mcp", "/v1/handoffs"), {"to": "bob", "task": "x", "ttl": "1h", "notes": None}
+    ids = {json.loads(fetch("POST", url, headers, draft).body)["id"] for _ in range(2)}
+    assert list(ids) == Agent(gateway, "bob").inbox()
+    assert gateway.api("GET", "handoffs?dead=true", gateway.token("bob"))[1]["capsules"] == []

@@ -13,6 +13,11 @@ from support.handoffs import Agent, digest
 from support.waiting import until
 
 
+def tamper(gateway, statement):
+    with closing(sqlite3.connect(gateway.state / "store.db")) as store, store:
+        store.execute(statement)
+
+
 @pytest.fixture
 def alice(gateway):
     return Agent(gateway, "alice")
@@ -46,15 +51,14 @@ def test_the_same_capsule_is_queued_once(gateway, alice, bob):
     assert alice.send("bob", "look") == id and bob.inbox() == [id]
     bob.take("--ack")
     again = gateway.run("--agent", "alice", "handoff", "send", "--to", "bob", "--task", "look")
-    assert "acknowledged" in again.stderr and bob.inbox() == []
+    assert "sent before" in again.stderr and bob.inbox() == []
     assert alice.send("bob", "look", "--nonce", "2") != id
 
 
 def test_the_same_task_long_after_is_new_work(gateway, alice, bob):
     id = alice.send("bob", "run the nightly tests")
     bob.take("--ack")
-    with closing(sqlite3.connect(gateway.state / "store.db")) as store, store:
-        store.execute("UPDATE capsules SET settled = settled - 11 * 60 * 1000")
+    tamper(gateway, "UPDATE capsules SET settled = settled - 11 * 60 * 1000")
     assert alice.send("bob", "run the nightly tests") == id and bob.inbox() == [id]
 
 
@@ -116,8 +120,7 @@ def test_a_capsule_that_expires_while_it_waits_is_not_delivered(alice, bob):
 @pytest.mark.parametrize("column", ["signed", "whole", "delivery"])
 def test_an_unreadable_capsule_is_quarantined_and_blocks_nothing(gateway, alice, bob, column):
     ids = [alice.send("bob", task) for task in "ab"]
-    with closing(sqlite3.connect(gateway.state / "store.db")) as store, store:
-        store.execute(f"UPDATE capsules SET {column} = replace({column}, 'e', 'f') WHERE number = 0")
+    tamper(gateway, f"UPDATE capsules SET {column} = replace({column}, 'e', 'f') WHERE number = 0")
     assert bob.take()["id"] == ids[1]
     assert [(it["id"], it["cause"]) for it in bob.do("list", "--dead")] == [(ids[0], "unreadable")]
     bob.do("drop", ids[0])
@@ -151,3 +154,40 @@ def test_erasing_removes_settled_capsules_and_keeps_the_rest(gateway, alice, bob
     assert b"-one" not in stored and bob.take()["task"] == "task-two"
     assert gateway.run("--agent", "bob", "handoff", "fetch", digest("shared")).stdout == "shared"
     gateway.run("log", "verify")
+
+
+@pytest.mark.parametrize("is_leased", [False, True])
+def test_a_damaged_letter_stops_nobody(gateway, alice, bob, is_leased):
+    ids = [alice.send("bob", task) for task in "ab"]
+    if is_leased:
+        bob.take()
+    tamper(gateway, "UPDATE letters SET letter = '{', due = due * 0 WHERE capsule = 0")
+    assert (bob.take()["id"], bob.inbox("--dead")) == (ids[1], ids[:1])
+    gateway.run("handoff", "requeue", ids[0])
+    assert bob.take()["task"] == "a"
+
+
+def test_sending_content_again_mends_it(gateway, alice, bob):
+    alice.send("bob", "a", "--note", "details=sound")
+    tamper(gateway, "UPDATE blobs SET content = x'00' WHERE NOT lasts")
+    assert "damaged" in bob.fails(FAILED, "fetch", digest("sound"))
+    alice.send("bob", "b", "--note", "details=sound")
+    assert bob.do("fetch", digest("sound"))
+
+
+def test_a_task_whose_reply_was_taken_can_be_asked_again(alice, bob):
+    for _ in range(3):
+        (sent,) = alice.do("send", "--to", "bob", "--task", "run the tests", "--wait", "1ms")
+        assert (sent["queued"], sent["reply"]) == (True, None)
+        (reply,) = bob.do("reply", sent["id"], "--lease", bob.take()["lease"], "--summary", "passed")
+        assert reply["queued"] and alice.take("--reply-to", sent["id"], "--ack")["reply_to"] == sent["id"]
+
+
+def test_an_old_reply_does_not_answer_new_work(gateway, alice, bob):
+    id = alice.send("bob", "run the tests")
+    bob.take()
+    assert "delivered again" in bob.do("reply", id, "--summary", "failed")[0]["note"]
+    tamper(gateway, "UPDATE letters SET due = 0 WHERE recipient = 'bob'")
+    bob.take("--ack")
+    tamper(gateway, "UPDATE capsules SET settled = 0 WHERE settled")
+    assert alice.send("bob", "run the tests") == id and alice.do("take", "--reply-to", id) == []

@@ -27,7 +27,10 @@ def fetch(verb: str, url: str, headers: dict[str, str], body: Json | None = None
     address = urlsplit(url)
     with contextlib.closing(HTTPConnection(address.netloc, timeout=PATIENCE)) as connection:
         connection.request(
-            verb, address.path, None if body is None else json.dumps(body), {**CONTENT_HEADERS, **headers}
+            verb,
+            url.partition(address.netloc)[2],
+            None if body is None else json.dumps(body),
+            {**CONTENT_HEADERS, **headers},
         )
         response = connection.getresponse()
         return Response(response.status, response.headers, response.read())

@@ -108,8 +108,8 @@ pub enum InboxError {
     NotDead(State),
     #[error("the capsule has expired, so it can only be dropped")]
     Expired,
-    #[error("the inbox of {recipient} is full: it holds {bound} capsules, dead letters included (handoff.inbox)")]
-    Full { recipient: String, bound: u64 },
+    #[error("the inbox of {recipient} is full: it holds {held} capsules, dead letters included (handoff.inbox)")]
+    Full { recipient: String, held: u64 },
 }
 
 impl Letter {
@@ -132,7 +132,11 @@ impl Letter {
 
     /// For one that is due.
     pub fn lapse(&mut self) -> Step {
-        if self.state == State::Ready { self.bury(Cause::Expired) } else { self.give_back(Step::Lapsed) }
+        match self.state {
+            State::Ready => self.bury(Cause::Expired),
+            State::Leased(_) => self.give_back(Step::Lapsed),
+            _ => self.bury(Cause::Unreadable),
+        }
     }
 
     /// For one that is ready.

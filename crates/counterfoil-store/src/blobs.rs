@@ -7,20 +7,20 @@ use crate::Result;
 
 /// For good.
 pub fn put(connection: &Connection, blobs: &[Blob]) -> Result<()> {
-    blobs.iter().try_for_each(|blob| add(connection, blob, true))
-}
-
-/// For as long as an original or a capsule uses it.
-pub fn lend(connection: &Connection, blob: &Blob) -> Result<()> {
-    add(connection, blob, false)
-}
-
-fn add(connection: &Connection, blob: &Blob, lasts: bool) -> Result<()> {
-    // Nearly every plan is there already, and a lookup costs less than an insert that is ignored.
-    if !connection.prepare_cached("SELECT 1 FROM blobs WHERE id = ? AND lasts >= ?")?.exists((blob.id.0.0, lasts))? {
-        let mut insert = connection.prepare_cached("INSERT OR REPLACE INTO blobs VALUES (?, ?, ?)")?;
-        insert.execute((blob.id.0.0, lasts, &blob.bytes[..]))?;
+    for blob in blobs {
+        // Nearly every plan is there already, and a lookup costs less than an insert that is ignored.
+        if !connection.prepare_cached("SELECT 1 FROM blobs WHERE id = ? AND lasts")?.exists([blob.id.0.0])? {
+            let mut insert = connection.prepare_cached("INSERT OR REPLACE INTO blobs VALUES (?, 1, ?)")?;
+            insert.execute((blob.id.0.0, &blob.bytes[..]))?;
+        }
     }
+    Ok(())
+}
+
+/// For as long as an original or a capsule uses it. A damaged copy is mended.
+pub fn lend(connection: &Connection, blob: &Blob) -> Result<()> {
+    let upsert = "INSERT INTO blobs VALUES (?1, 0, ?2) ON CONFLICT DO UPDATE SET content = ?2 WHERE content != ?2";
+    connection.prepare_cached(upsert)?.execute((blob.id.0.0, &blob.bytes[..]))?;
     Ok(())
 }
 

@@ -3,9 +3,8 @@
 use counterfoil_core::capsule::Capsule;
 use counterfoil_core::content::{Blob, ContentId};
 use counterfoil_core::digest::Digest;
-use counterfoil_core::inbox::{Delivery, Letter};
+use counterfoil_core::inbox::{Cause, Delivery, Letter, State};
 use counterfoil_core::json::Json;
-use counterfoil_core::log::Flaw;
 use counterfoil_core::plan::Class;
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Params, Row};
@@ -30,8 +29,8 @@ pub struct Posting {
     pub blobs: Vec<Blob>,
     /// The most that the inbox may hold.
     pub bound: u64,
-    /// If the same capsule was settled before this, it is new work and no retry.
-    pub is_new_if_settled_before: Timestamp,
+    /// The same capsule is new work if it was settled before this, or has been answered. With none, it never is.
+    pub retries_since: Option<Timestamp>,
 }
 
 /// The authority that travels beside a capsule.
@@ -53,7 +52,8 @@ pub struct Filed {
     pub signed: String,
     pub carried: Option<Carried>,
     pub(crate) number: u64,
-    pub(crate) settled: Option<Timestamp>,
+    settled: Option<Timestamp>,
+    is_answered: bool,
     delivery: Option<Delivery>,
     whole: Blob,
 }
@@ -66,19 +66,26 @@ impl Filed {
         Some((Json::parse(self.whole.bytes.clone()).ok()?, delivery))
     }
 
+    pub(crate) fn is_retried_by(&self, posting: &Posting) -> bool {
+        self.settled.zip(posting.retries_since).is_none_or(|(settled, since)| settled >= since && !self.is_answered)
+    }
+
     fn read(row: &Row) -> Result<Self> {
         let bytes = |column: usize| Ok::<_, rusqlite::Error>(row.get_ref(column)?.as_bytes().unwrap_or_default());
         let (id, time) =
             (|bytes| ContentId(Digest(bytes)), |millis| Timestamp::from_millisecond(millis).unwrap_or_default());
+        let settled = row.get::<_, Option<i64>>(6)?.map(time);
+        let if_damaged = if settled.is_some() { State::Dropped } else { State::Dead { cause: Cause::Unreadable } };
         Ok(Self {
+            settled,
+            is_answered: row.get(12)?,
             number: row.get(0)?,
             id: id(row.get(1)?),
             chain: id(row.get(2)?),
             sender: row.get(3)?,
             recipient: row.get(4)?,
             sent: time(row.get(5)?),
-            settled: row.get::<_, Option<i64>>(6)?.map(time),
-            letter: serde_json::from_slice(bytes(7)?).or(Err(Flaw::Malformed("letter")))?,
+            letter: serde_json::from_slice(bytes(7)?).unwrap_or(Letter { state: if_damaged, ..Letter::new(None) }),
             carried: serde_json::from_slice(bytes(8)?).ok(),
             delivery: serde_json::from_slice(bytes(9)?).ok(),
             signed: String::from_utf8_lossy(bytes(10)?).into(),
@@ -92,7 +99,7 @@ macro_rules! filed {
     ($clauses:literal) => {
         concat!(
             "SELECT number, id, chain, sender, capsules.recipient, sent, settled, coalesce(letter, ending), carried,
-                    delivery, signed, whole ",
+                    delivery, signed, whole, answered ",
             $clauses
         )
     };
@@ -125,18 +132,9 @@ pub fn add(connection: &Connection, number: u64, posting: &Posting, now: Timesta
     let (chain, carried, delivery) =
         (capsule.chain.id.unwrap_or(*id), posting.carried.as_ref().map(Json::of), Json::of(&posting.delivery));
     let (sent, carried) = (now.as_millisecond(), carried.as_ref().map(Json::text));
-    connection.prepare_cached("INSERT INTO capsules VALUES (?, ?, ?, ?, ?, ?, NULL, NULL, ?, ?, ?, ?)")?.execute((
-        number,
-        id.0.0,
-        chain.0.0,
-        sender,
-        recipient,
-        sent,
-        carried,
-        delivery.text(),
-        signed,
-        text.text(),
-    ))?;
+    connection
+        .prepare_cached("INSERT INTO capsules VALUES (?, ?, ?, ?, ?, ?, NULL, 0, NULL, ?, ?, ?, ?)")?
+        .execute((number, id.0.0, chain.0.0, sender, recipient, sent, carried, delivery.text(), signed, text.text()))?;
     for (part, party) in capsule.contents.parts().flat_map(|part| [(part, sender), (part, recipient)]) {
         let row = (part.digest.0.0, party, capsule.class as u8, number);
         connection.prepare_cached("INSERT OR IGNORE INTO enclosures VALUES (?, ?, ?, ?)")?.execute(row)?;

@@ -7,7 +7,7 @@ use counterfoil_core::plan::Class;
 use jiff::Timestamp;
 
 use crate::database::Write;
-use crate::{Done, Durability, Error, Filed, Order, Result, Store, capsules, inbox};
+use crate::{Done, Durability, Error, Filed, Order, Posting, Result, Store, capsules, inbox};
 
 impl Store {
     /// It shares commits with calls. `is_alone` is as for [`crate::Queued::wait`].
@@ -29,6 +29,11 @@ impl Store {
     pub fn may_have_work(&self, recipient: &str, reply_to: Option<ContentId>, now: Timestamp) -> Result<bool> {
         let connection = self.reading.lock();
         Ok(inbox::is_any_due(&connection, now)? || inbox::next(&connection, recipient, reply_to)?.is_some())
+    }
+
+    /// Whether it is new, and there is room, at this moment.
+    pub fn would_queue(&self, posting: &Posting) -> Result<bool> {
+        inbox::would_queue(&self.reading.lock(), posting)
     }
 
     /// The capsules that are not settled, in turn, of one inbox or of all.

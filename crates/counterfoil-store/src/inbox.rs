@@ -16,7 +16,9 @@ use crate::{Result, new_id};
 
 const NEXT: &str = filed!(
     "FROM letters CROSS JOIN capsules ON number = capsule
-     WHERE letters.recipient = ?1 AND is_ready = 1 AND (?2 IS NULL OR answers = ?2) ORDER BY place LIMIT 1"
+     WHERE letters.recipient = ?1 AND is_ready = 1
+       AND (?2 IS NULL OR answers IN (SELECT max(number) FROM capsules WHERE id = ?2 GROUP BY recipient))
+     ORDER BY place LIMIT 1"
 );
 const DUE: &str = filed!("FROM letters CROSS JOIN capsules ON number = capsule WHERE due <= ? ORDER BY due LIMIT 1");
 
@@ -78,8 +80,11 @@ impl Clerk<'_, '_> {
         let (connection, Posting { id, recipient, bound, whole: (capsule, _), .. }) =
             (self.writing.connection, posting);
         let Chain { id: chain, parent, is_reply, hop, .. } = capsule.chain;
-        let known = capsules::newest(connection, *id, recipient)?
-            .filter(|known| known.settled.is_none_or(|time| time >= posting.is_new_if_settled_before));
+        let asked =
+            parent.filter(|_| is_reply).map(|id| capsules::newest(connection, id, &posting.sender)).transpose()?;
+        let answers = asked.flatten().map(|asked| asked.number);
+        // The same words may answer a task that has been sent anew.
+        let known = retried(connection, posting)?.filter(|known| Some(known.number) > answers);
         let acknowledged =
             match parent.zip(lease).map(|(id, lease)| self.changed(id, Change::Ack { lease })).transpose()? {
                 // It is a retry of an order that was carried out.
@@ -87,13 +92,13 @@ impl Clerk<'_, '_> {
                 Some(Err(refusal)) => return Ok(Done::Refused(refusal)),
                 acknowledged => acknowledged.and_then(|it| it.ok()),
             };
-        if known.is_none() && held(connection, recipient)? >= *bound {
-            return Ok(Done::Refused(InboxError::Full { recipient: recipient.clone(), bound: *bound }));
-        }
         if known.is_none() {
+            let held = held(connection, recipient)?;
+            if held >= *bound {
+                return Ok(Done::Refused(InboxError::Full { recipient: recipient.clone(), held }));
+            }
             let (number, letter) = (self.writing.size(), Letter::new(capsule.expires));
             capsules::add(connection, number, posting, self.now)?;
-            let answers = parent.filter(|_| is_reply).map(|id| id.0.0);
             let mut insert = connection.prepare_cached("INSERT INTO letters VALUES (?1, ?2, 1, ?1, ?3, ?4, ?5)")?;
             insert.execute((number, recipient, due(&letter), answers, Json::of(&letter).text()))?;
             count(connection, recipient, 1)?;
@@ -109,7 +114,7 @@ impl Clerk<'_, '_> {
 
     fn take(&mut self, lease: Option<Lease>, reply_to: Option<ContentId>) -> Result<Done> {
         while let Some(mut filed) = next(self.writing.connection, self.agent, reply_to)? {
-            let Some((text, delivery)) = filed.intact() else {
+            let Some((text, delivery)) = filed.intact().filter(|_| filed.letter.state == State::Ready) else {
                 let step = filed.letter.bury(Cause::Unreadable);
                 self.save(&filed, step)?;
                 continue;
@@ -130,6 +135,11 @@ impl Clerk<'_, '_> {
     fn save(&mut self, Filed { number, id, chain, recipient, letter, .. }: &Filed, step: Step) -> Result<Uuid> {
         let (connection, text) = (self.writing.connection, Json::of(letter));
         if letter.is_settled() {
+            if id != chain {
+                let note =
+                    "UPDATE capsules SET answered = 1 WHERE number = (SELECT answers FROM letters WHERE capsule = ?)";
+                connection.prepare_cached(note)?.execute([number])?;
+            }
             connection.prepare_cached("DELETE FROM letters WHERE capsule = ?")?.execute([number])?;
             let mut settle =
                 connection.prepare_cached("UPDATE capsules SET settled = ?, ending = ? WHERE number = ?")?;
@@ -158,6 +168,14 @@ impl Clerk<'_, '_> {
 
 pub fn next(connection: &Connection, recipient: &str, reply_to: Option<ContentId>) -> Result<Option<Filed>> {
     Ok(capsules::all(connection, NEXT, (recipient, reply_to.map(|id| id.0.0)))?.pop())
+}
+
+pub fn would_queue(connection: &Connection, posting: &Posting) -> Result<bool> {
+    Ok(retried(connection, posting)?.is_none() && held(connection, &posting.recipient)? < posting.bound)
+}
+
+fn retried(connection: &Connection, posting: &Posting) -> Result<Option<Filed>> {
+    Ok(capsules::newest(connection, posting.id, &posting.recipient)?.filter(|earlier| earlier.is_retried_by(posting)))
 }
 
 pub fn is_any_due(connection: &Connection, now: Timestamp) -> Result<bool> {

@@ -81,6 +81,7 @@ const MIGRATIONS: &[&str] = &["
         recipient TEXT NOT NULL,
         sent      INTEGER NOT NULL,
         settled   INTEGER,
+        answered  INTEGER NOT NULL,     -- its sender has finished with a reply to it
         ending    TEXT,                 -- its letter, as it was when it was settled
         carried   TEXT,
         delivery  TEXT NOT NULL,
@@ -99,7 +100,7 @@ const MIGRATIONS: &[&str] = &["
         is_ready  INTEGER NOT NULL,
         place     INTEGER NOT NULL,
         due       INTEGER,
-        answers   BLOB,  -- the capsule that it is a reply to
+        answers   INTEGER,  -- the number of the capsule that it is a reply to
         letter    TEXT NOT NULL
     ) STRICT;
     CREATE INDEX letters_in_turn ON letters (recipient, is_ready, place);
@@ -153,6 +154,8 @@ pub fn connect(folder: &Path) -> Result<Connection> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(folder.join(DATABASE_FILE), flags)?;
     connection.busy_timeout(PATIENCE)?;
+    // Room for every statement that we have. With the usual 16, a busy store would parse them over and over.
+    connection.set_prepared_statement_cache_capacity(128);
     // Writes go to the ends of tables and reads pass through once, so a larger cache would hold nothing that is used again.
     connection.execute_batch("PRAGMA cache_size = -512")?;
     match format(&connection)? {

@@ -127,18 +127,25 @@ impl Capsule {
 
     /// Whether it may be queued for this recipient, wherever it is from.
     pub fn check(&self, recipient: &str, max_hops: u32, now: Timestamp) -> Result<(), CapsuleError> {
-        let is_address =
-            |name: &String| (1..=MAX_ADDRESS_BYTES).contains(&name.len()) && !name.contains(char::is_control);
+        let is_address = |name: &String| {
+            (1..=MAX_ADDRESS_BYTES).contains(&name.len())
+                && !name.contains(char::is_control)
+                && name.trim() == name
+                && !name.starts_with('@')
+        };
         let Chain { id, parent, is_reply, hop, .. } = self.chain;
         match self.expires {
             _ if self.task.trim().is_empty() || self.task.len() > MAX_TASK_BYTES => Err(CapsuleError::Task),
-            _ if !self.recipients.iter().chain([&self.from]).all(is_address) => {
-                Err(CapsuleError::Malformed("an agent's name is empty, too long, or has a control character"))
-            }
+            _ if !self.recipients.iter().chain([&self.from]).all(is_address) => Err(CapsuleError::Malformed(
+                "an agent's name is empty or too long, begins with @, or has stray blanks or controls",
+            )),
             _ if id.is_some() != parent.is_some() || is_reply && parent.is_none() => {
                 Err(CapsuleError::Malformed("only the first of a chain has no `chain.id` and no `chain.parent`"))
             }
             _ if is_reply && self.authority.is_some() => Err(CapsuleError::Malformed("a reply carries no `authority`")),
+            _ if self.authority.as_ref().is_some_and(Allowance::names_everything) => Err(CapsuleError::Malformed(
+                r#"its `authority` must name what it lends, such as "tools": ["files__read_*"]"#,
+            )),
             _ if !self.recipients.contains(recipient) => Err(CapsuleError::NotAllowed(recipient.into())),
             _ if hop > max_hops && !is_reply => Err(CapsuleError::TooFar(max_hops)),
             Some(expires) if expires <= now => Err(CapsuleError::Expired(expires)),

@@ -77,6 +77,10 @@ impl Object {
     }
 
     /// The elements of the array under this key, or none.
+    pub fn without_nulls(&self) -> Self {
+        self.iter().filter(|(_, value)| **value != Json::NULL).map(|(key, value)| (key, value.clone())).collect()
+    }
+
     pub fn list(&self, key: &str) -> impl Iterator<Item = Json> {
         self.get(key).and_then(Json::as_array).into_iter().flatten()
     }

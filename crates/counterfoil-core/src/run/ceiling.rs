@@ -137,7 +137,7 @@ impl Allowance {
         }
     }
 
-    fn names_everything(&self) -> bool {
+    pub fn names_everything(&self) -> bool {
         Kind::ALL.into_iter().all(|kind| self.globs(kind).is_none())
     }
 }

@@ -68,7 +68,7 @@ fn posting(task: u8, to: &str) -> Posting {
         carried: None,
         blobs: Vec::new(),
         bound: BOUND as u64,
-        is_new_if_settled_before: Timestamp::MIN,
+        retries_since: None,
         signed,
     }
 }

@@ -31,8 +31,10 @@ pub fn text(text: &str) -> io::Result<()> {
 
 /// One to a line, less those that are null.
 pub fn fields(fields: &Object) -> io::Result<()> {
-    let mut given = fields.iter().filter(|(_, value)| **value != Json::NULL);
-    given.try_for_each(|(key, value)| line(format_args!("{key:17} {}", value.as_str().unwrap_or(value.text().into()))))
+    fields
+        .without_nulls()
+        .iter()
+        .try_for_each(|(key, value)| line(format_args!("{key:17} {}", value.as_str().unwrap_or(value.text().into()))))
 }
 
 pub fn local_time(time: Timestamp) -> String {

@@ -2,15 +2,18 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::sync::OnceLock;
 
 use counterfoil_core::max_tokens::{TokenCount, Tokenizer};
-use tiktoken_rs::o200k_base_singleton as o200k;
+use tiktoken_rs::{CoreBPE, o200k_base_singleton};
 
 pub const NAME: &str = "o200k";
 /// In bytes, so a text of more than this many for each token of a budget is over it.
 pub const LONGEST_TOKEN: usize = 128;
 /// The end of a window may be tokenized otherwise than the whole text would be.
 const UNSETTLED: usize = 16;
+
+static O200K: OnceLock<&CoreBPE> = OnceLock::new();
 
 /// A text, or a start of it that is more than a budget covers.
 pub struct Tokenized<'a> {
@@ -50,6 +53,11 @@ impl<'a> Tokenized<'a> {
     }
 }
 
+/// Until it is, a count blocks for a tenth of a second.
+pub fn is_loaded() -> bool {
+    O200K.get().is_some()
+}
+
 pub fn count(text: &str) -> usize {
     encode(text).map_or(text.len(), |tokens| tokens.len())
 }
@@ -72,6 +80,10 @@ pub fn counted(delivered: usize, left_out: usize) -> TokenCount {
 
 pub fn start_of(text: &str, bytes: usize) -> &str {
     text.split_at(text.floor_char_boundary(bytes)).0
+}
+
+fn o200k() -> &'static CoreBPE {
+    O200K.get_or_init(o200k_base_singleton)
 }
 
 /// Fails on a run of a million blanks. No token is shorter than a byte, so callers can still keep to a budget.

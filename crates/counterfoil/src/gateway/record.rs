@@ -27,6 +27,7 @@ use super::judgement::Judged;
 use super::planning::Planned;
 use super::stop::Stop;
 use super::{Access, Call, Caller, Gateway, Method, Reply};
+use crate::context::BuiltIn;
 use crate::mcp::RpcError;
 use crate::state::new_id;
 use crate::target::Trail;
@@ -212,7 +213,9 @@ impl<'a> Record<'a> {
             legs.next().inspect(|first| self.aim_at(judged, first)).is_some_and(|first| first.is_read_only);
         let is_harmless =
             is_read_only && aim.task.is_none() && !judged.terms.spends() && self.caller.proven_call.is_none();
-        let durability = if is_harmless { Durability::Written } else { Durability::Flushed };
+        // What a handoff does follows its intent in one write-ahead log, so no power cut can keep it and lose that.
+        let stays_in_store = matches!(judged.route.built_in(), Some(BuiltIn::Handoff(_)));
+        let durability = if is_harmless || stays_in_store { Durability::Written } else { Durability::Flushed };
         self.with = Belongings {
             terms: Some(judged.terms.clone().into()),
             blobs: planned.plan.as_ref().map(|stored| stored.blobs.clone()).unwrap_or_default(),

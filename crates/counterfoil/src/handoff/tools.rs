@@ -66,7 +66,7 @@ impl Operation {
                  giving its digest as the handle. Before the lease ends, finish with handoff__reply (or handoff__ack if \
                  no answer is due), or use handoff__extend; otherwise it is delivered again."
             }
-            Self::Reply => "Answers a task that you took. With its lease, this also marks it done.",
+            Self::Reply => "Answers a task that you took. Give its lease, which marks it done.",
             Self::Ack => "Marks what you took as done, with no reply.",
             Self::Nack => "Gives back what you took, for another attempt. After three, it is a dead letter.",
             Self::Extend => "Keeps what you took for longer.",
@@ -84,8 +84,7 @@ impl Operation {
         let flag = |description: &str| json!({"type": "boolean", "description": description});
         let (id, lease) = (string("The capsule's id."), string("From handoff__take."));
         let lease_time = string(r#"How long you need, such as "10m". The default is "60s"."#);
-        let files =
-            json!({"type": "object", "description": "Each file's name, and its text.", "additionalProperties": true});
+        let files = json!({"type": "object", "description": r#"Each file's name, and its text: {"a.txt": "…"}."#, "additionalProperties": true});
         let notes = |names: &[(&str, &str)]| {
             let properties: Map<_, _> = names.iter().map(|(name, about)| (name.to_string(), string(about))).collect();
             json!({"type": "object", "properties": properties})
@@ -111,7 +110,7 @@ impl Operation {
                     "notes": notes(&[&asked[..], &learnt].concat()),
                     "files": files,
                     "parent": string("The id of the task that this is a part of."),
-                    "authority": {"type": "object", "description": "Lends it some of your tools, by a token.", "properties": limits},
+                    "authority": {"type": "object", "description": "Lends it some of your tools, by a token.", "properties": limits, "required": ["tools"]},
                     "ttl": string(r#"How long it is worth starting, such as "1h"."#),
                     "nonce": string("Any new text, to send the same task again."),
                     "wait": string(r#"Wait this long for the reply, such as "50s"."#),

@@ -142,7 +142,7 @@ impl Session<'_> {
             }
             Command::List { dead, all } if all || self.credentials.token.is_none() => {
                 let (desk, own) =
-                    (self.owners_desk().await?, counterfoil_core::capsule::address(&[self.context.agent().into()]));
+                    (self.owners_desk(None).await?, counterfoil_core::capsule::address(&[self.context.agent().into()]));
                 let letters = desk.letters((!all).then_some(&own), Some(dead)).await?;
                 return Ok(render::list(letters.iter().map(|filed| summary(filed, Class::Restricted)), as_json)?);
             }
@@ -151,9 +151,10 @@ impl Session<'_> {
             Command::Fetch { digest } => (Operation::Fetch, given(json!({"digest": digest}))),
             Command::Requeue { id } => (Operation::Requeue, given(json!({"id": id}))),
             Command::Drop { id } => (Operation::Drop, given(json!({"id": id}))),
-            Command::Export { id } => return Ok(output::line(self.owners_desk().await?.export(id)?)?),
+            Command::Export { id } => return Ok(output::line(self.owners_desk(Some(id)).await?.export(id)?)?),
             Command::Import { file } => {
-                let sent = self.owners_desk().await?.import(key::text_of(&file)?.trim()).await?;
+                let file = if file.as_os_str() == "-" { "/dev/stdin".into() } else { file };
+                let sent = self.owners_desk(None).await?.import(key::text_of(&file)?.trim()).await?;
                 return render::answer(Operation::Send, sent, as_json);
             }
         };
@@ -163,7 +164,9 @@ impl Session<'_> {
     /// A token's bearer calls the tool, under the rules.
     async fn perform(&self, operation: Operation, arguments: Json) -> Result<Object> {
         if self.credentials.token.is_none() {
-            return Ok(self.desk().await?.perform(operation, &arguments).await?);
+            let is_about_any = matches!(operation, Operation::Show | Operation::Requeue | Operation::Drop);
+            let id = arguments.get("id").filter(|_| is_about_any).and_then(|id| id.decode());
+            return Ok(self.owners_desk(id).await?.perform(operation, &arguments).await?);
         }
         let digest = call_digest("tools/call", operation.name(), &arguments);
         let caller = self.context.caller(self.gateway, self.credentials, Some(digest)).await?;
@@ -184,19 +187,17 @@ impl Session<'_> {
         Ok(self.gateway.desk(caller).await?)
     }
 
-    async fn owners_desk(&self) -> Result<Desk> {
-        match self.credentials.token {
-            Some(_) => Err(Mistake::Refused("only the owner can do this, so leave out the token".into()))?,
-            None => self.desk().await,
+    /// With no `--agent`, a command about one capsule is for the inbox that has it.
+    async fn owners_desk(&self, about: Option<ContentId>) -> Result<Desk> {
+        match (&self.credentials.token, about.filter(|_| self.context.agent.is_none())) {
+            (Some(_), _) => Err(Mistake::Refused("only the owner can do this, so leave out the token".into()))?,
+            (None, Some(id)) => Ok(self.desk().await?.of_recipient(id)?),
+            (None, None) => self.desk().await,
         }
     }
 }
 
 /// Less the options that were left out.
 fn given(members: serde_json::Value) -> Object {
-    let all = Json::from(members).as_object().unwrap_or_default();
-    all.iter()
-        .filter(|(_, value)| **value != Json::NULL)
-        .map(|(key, value)| (key.into_owned(), value.clone()))
-        .collect()
+    Json::from(members).as_object().unwrap_or_default().without_nulls()
 }

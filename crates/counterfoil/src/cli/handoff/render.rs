@@ -23,12 +23,7 @@ pub fn answer(operation: Operation, answer: Object, as_json: bool) -> Result<()>
         _ if as_json => output::json(answer),
         Operation::Fetch => content(&BASE64_STANDARD.decode(&*text("base64"))?),
         Operation::Send | Operation::Reply => {
-            if answer.get("queued") != Some(&Json::TRUE) {
-                output::note(format_args!(
-                    "It was sent before, and is {}. To send it anew, give a --nonce.",
-                    text("state")
-                ));
-            }
+            answer.str("note").into_iter().for_each(output::note);
             output::line(text("id"))
         }
         Operation::Show => output::fields(&answer),
@@ -52,8 +47,8 @@ pub fn list(mut capsules: impl Iterator<Item = Object>, as_json: bool) -> io::Re
 }
 
 fn state(standing: &Object) -> String {
-    let words = [("state", ""), ("until", "until "), ("cause", "by "), ("reason", "because ")];
-    Vec::from_iter(words.into_iter().filter_map(|(key, lead)| Some(format!("{lead}{}", standing.str(key)?)))).join(" ")
+    let words = [("state", ""), ("until", "until "), ("cause", "cause: "), ("reason", "reason: ")];
+    Vec::from_iter(words.into_iter().filter_map(|(key, lead)| Some(format!("{lead}{}", standing.str(key)?)))).join(", ")
 }
 
 fn capsule(mut answer: Object, as_json: bool) -> io::Result<()> {

@@ -112,7 +112,8 @@ impl Turn {
     /// Its first line is the task, and the whole of a longer message is a note.
     fn handoff(&self, to: &str) -> Object {
         let text = a2a::text_of(&self.message);
-        let task = clip(text.trim().lines().next().unwrap_or("See the data."), MAX_TASK);
+        let task =
+            clip(text.trim().lines().next().or(self.data().and(Some("See the data."))).unwrap_or_default(), MAX_TASK);
         let data = self.message.list("parts").filter_map(|part| part.get("data")).map(Json::with_whole_numbers);
         let files: Object =
             (1..).zip(data).map(|(number, data)| (format!("data-{number}.json"), Json::from(data.text()))).collect();

@@ -13,7 +13,7 @@ use super::response::{self, Refusal, Response};
 use super::{Edge, routes, trace_context};
 use crate::gateway::{Call, Caller, Method};
 use crate::handoff::{Fault, HandoffError, Operation};
-use crate::mcp::{Dialect, Nobody};
+use crate::mcp::{self, Dialect, Nobody};
 
 impl routes::Operation {
     pub(super) fn as_handoff(self) -> Option<Operation> {
@@ -51,7 +51,12 @@ impl Edge {
         };
         let mut arguments =
             arguments.ok_or_else(|| Refusal::new(StatusCode::BAD_REQUEST, "the body is not a JSON object"))?;
+        let key = head.headers.get("idempotency-key").and_then(|key| key.to_str().ok());
+        let dead = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
+            .find(|(name, _)| name == "dead");
+        dead.into_iter().for_each(|(name, value)| arguments.set(&name, Json::of(&(value != "false"))));
         let meta = trace_context(&head.headers)
+            .with_some(mcp::meta::IDEMPOTENCY_KEY, key)
             .merged(&arguments.remove("_meta").and_then(|it| it.as_object()).unwrap_or_default());
         let arguments =
             arguments.with_some("id", Some(&*percent_decode_str(id).decode_utf8_lossy()).filter(|id| !id.is_empty()));

@@ -4,14 +4,15 @@ use counterfoil_core::budget::Budget;
 use counterfoil_core::capsule::{CapsuleError, Spend};
 use counterfoil_core::jws;
 use counterfoil_core::period::Period;
-use counterfoil_core::run::Allowance;
+use counterfoil_core::rules::{Kind, Subject};
+use counterfoil_core::run::{Allowance, Exposure};
 use counterfoil_core::token::Token;
 use counterfoil_store::{Carried, Posting};
 use jiff::Timestamp;
 
 use super::{Desk, Familiar, Result};
 use crate::gateway::{Caller, RunWish};
-use crate::handoff::Fault;
+use crate::handoff::{Fault, Operation};
 use crate::runs::Live;
 use crate::tokens::Wish;
 
@@ -24,8 +25,16 @@ impl Desk {
         parent: Option<Familiar>,
     ) -> Result<Carried> {
         let (gateway, left) = (&self.gateway, posting.whole.0.budget.left);
-        let lent =
-            parent.filter(|parent| parent.filed.recipient == self.address).and_then(|parent| parent.filed.carried);
+        let received = parent.map(|parent| parent.filed).filter(|filed| filed.recipient == self.address);
+        let (was_taken, lent) = received.map(|filed| (filed.letter.attempts > 0, filed.carried)).unwrap_or_default();
+        let taking = Subject::new(Kind::Tool, Operation::Take.name());
+        let could_hold =
+            self.caller.token.as_ref().is_none_or(|own| own.last().may_delegate && own.could_cover(&taking));
+        if lent.is_some() && !(was_taken && could_hold) {
+            return Err(
+                Fault::Refused.because("to lend from a capsule, take it first, with a token that may be delegated")
+            );
+        }
         let (lender, above) = match lent {
             Some(Carried { token, run }) => (gateway.authenticate_without_http(&token, None).await?, run),
             None => (self.caller.clone(), self.run.run.id),
@@ -33,6 +42,10 @@ impl Desk {
         gateway.check(&lender)?;
         let above = gateway.resume(&lender, above)?;
         self.check_affordable(&lender, &above, &ceiling, left)?;
+        // Whoever works in the child run knows what the capsule says.
+        gateway
+            .expose(&above, self.caller.agent(), Exposure { class: posting.whole.0.class, source: "a capsule".into() })
+            .await?;
         let time = left.seconds.map(|seconds| Period::seconds(seconds.try_into().unwrap_or(u32::MAX)));
         // A run ends with its parent anyway.
         let time = time.filter(|time| above.run.expires.is_none_or(|end| time.after(Timestamp::now()) < end));

@@ -105,7 +105,15 @@ impl Desk {
         self.change(id, change).await
     }
 
+    /// For the owner: the desk of whoever was last sent this capsule.
+    pub fn of_recipient(self, id: ContentId) -> Result<Self> {
+        let newest = self.gateway.store.capsules(id)?.into_iter().next();
+        Ok(Self { address: newest.ok_or(InboxError::Unknown(id))?.recipient, ..self })
+    }
+
     async fn order(&self, order: Order) -> Result<Done> {
+        // Nothing else in such a call waits, so without this each would seem alone, and pay for a flush of its own.
+        tokio::task::yield_now().await;
         let (store, is_alone) = (&self.gateway.store, self.gateway.open_calls.load(Ordering::Relaxed) <= 1);
         match store.order(&self.address, order, Timestamp::now(), self.durability, is_alone).await? {
             Done::Refused(refusal) => Err(refusal.into()),
@@ -151,5 +159,6 @@ impl Desk {
 }
 
 fn decode<T: DeserializeOwned>(arguments: &Json) -> Result<T> {
-    content::decode(arguments.text().as_bytes()).map_err(|cause| Fault::Invalid.because(cause))
+    let given = arguments.as_object().map_or_else(|| arguments.clone(), |all| all.without_nulls().into());
+    content::decode(given.text().as_bytes()).map_err(|cause| Fault::Invalid.because(cause))
 }

@@ -41,6 +41,9 @@ impl Desk {
                     filed.carried.as_ref().and_then(|carried| Json::of(carried).as_object()).unwrap_or_default();
                 let delivery = Json::of(&delivery).as_object().unwrap_or_default().with("receipt", Json::of(&receipt));
                 let about = about.with("attempt", Json::of(&filed.letter.attempts)).with("from", filed.sender.as_str());
+                let asked =
+                    text.get("chain").filter(|chain| chain.get("is_reply").is_some()).and_then(|it| it.get("parent"));
+                let about = about.with_some("reply_to", asked);
                 return Ok(about
                     .with_some("task", text.get("task"))
                     .with("capsule", text)
@@ -53,16 +56,14 @@ impl Desk {
         }
     }
 
-    pub(super) async fn await_reply(&self, id: ContentId, wait: Period) -> Result<Object> {
+    pub(super) async fn await_reply(&self, id: ContentId, wait: Period, sent: Object) -> Result<Object> {
         let taken =
             self.take(Taking { lease_time: None, ack: Some(true), wait: Some(wait), reply_to: Some(id) }).await?;
         if taken.get("id").is_some() {
             return Ok(taken);
         }
-        let state = self.filed(id)?.letter.state;
-        Err(Fault::Conflict.because(format_args!(
-            "{id} was sent and has no reply yet; it is {state}. Take the reply later, with `reply_to`"
-        )))
+        let standing = sent.merged(&standing_of(id, &self.filed(id)?.letter)).with("reply", Json::NULL);
+        Ok(standing.with("note", "It has been sent, and has no reply yet. One that comes will be in your inbox."))
     }
 
     /// Returns false at the deadline.

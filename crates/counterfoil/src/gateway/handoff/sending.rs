@@ -24,6 +24,12 @@ use crate::handoff::{Draft, Fault, Part, Sealed};
 /// The same draft, this soon after its capsule was settled, is taken for a retry.
 const RETRY_WINDOW: SignedDuration = SignedDuration::from_mins(10);
 
+const LEFT_OPEN: &str = "No lease was given, so the task is not done. Acknowledge it, or it is delivered again.";
+const SENT_BEFORE: &str = "It was sent before, and is not queued again. With a new nonce, it would be another capsule.";
+
+/// Up to this, going to another thread would cost more than the work.
+const QUICK_BYTES: usize = 2048;
+
 /// A capsule whose signature is good.
 pub(super) struct Authentic {
     pub signed: String,
@@ -41,17 +47,26 @@ struct Outgoing {
 
 impl Desk {
     pub(super) async fn send(&self, arguments: &Json, is_reply: bool) -> Result<Object> {
-        let arguments = arguments.clone();
+        let (arguments, is_quick) =
+            (arguments.clone(), arguments.text().len() <= QUICK_BYTES && tokenizer::is_loaded());
+        let prepare = move |desk: &Self| desk.prepare(&arguments, is_reply);
         let Outgoing { mut posting, parent, lease, wait } =
-            self.aside(move |desk| desk.prepare(&arguments, is_reply)).await?;
-        if let Some(ceiling) = posting.whole.0.authority.clone() {
-            posting.carried = Some(Box::pin(self.lend(ceiling, &posting, parent)).await?);
+            if is_quick { prepare(self) } else { self.aside(prepare).await }?;
+        let is_left_open =
+            lease.is_none() && is_reply && parent.as_ref().is_some_and(|it| !it.filed.letter.is_settled());
+        match posting.whole.0.authority.clone() {
+            Some(ceiling) if self.gateway.store.would_queue(&posting)? => {
+                posting.carried = Some(Box::pin(self.lend(ceiling, &posting, parent)).await?)
+            }
+            // Nothing is lent for a retry or a full inbox, and whatever changes meanwhile, it is not queued without.
+            Some(_) => posting.bound = 0,
+            None => {}
         }
         let id = posting.id;
         let sent = self.post(posting, lease).await?;
         match wait {
-            Some(wait) => Box::pin(self.await_reply(id, wait)).await,
-            None => Ok(sent),
+            Some(wait) => Box::pin(self.await_reply(id, wait, sent)).await,
+            None => Ok(sent.with_some("note", is_left_open.then_some(LEFT_OPEN))),
         }
     }
 
@@ -62,7 +77,10 @@ impl Desk {
             _ => (true, Letter::new(None)),
         };
         self.ring(&to);
-        Ok(standing_of(id, &letter).with("to", to.as_str()).with("queued", Json::of(&is_new)))
+        Ok(standing_of(id, &letter)
+            .with("to", to.as_str())
+            .with("queued", Json::of(&is_new))
+            .with_some("note", (!is_new).then_some(SENT_BEFORE)))
     }
 
     pub(super) fn key_of(&self, sender: &str) -> Option<PublicKey> {
@@ -91,8 +109,10 @@ impl Desk {
 
     fn signed_in_its_name(&self, draft: Draft) -> Result<Authentic> {
         if self.key_of(&self.address).is_some() {
-            return Err(Fault::Refused
-                .because(format_args!("{} has a key (handoff.keys), and must sign for itself", self.address)));
+            return Err(Fault::Refused.because(format_args!(
+                "{} has a key (handoff.keys), and must sign for itself (--sign)",
+                self.address
+            )));
         }
         let Composed { to, capsule, blobs } = self.compose_as(draft, Signer::Gateway)?;
         Ok(Authentic { signed: jws::sign(&capsule, &self.gateway.store.standing()?.key), capsule, to, blobs })
@@ -127,13 +147,9 @@ impl Desk {
             Some(parent) if capsule.chain.is_reply && parent.filed.sender != *to => "a reply goes to whoever asked",
             _ => {
                 let whole = capsule.clone().resolved(setting.base.as_ref().map(|base| &base.whole));
-                let retries_until =
-                    Timestamp::now().saturating_sub(RETRY_WINDOW).ok().filter(|_| whole.signed_by == Signer::Gateway);
-                let posting = self.posting(authentic, whole)?;
-                return Ok((
-                    Posting { is_new_if_settled_before: retries_until.unwrap_or(Timestamp::MIN), ..posting },
-                    setting.parent,
-                ));
+                let since = Timestamp::now().saturating_sub(RETRY_WINDOW).ok();
+                let retries_since = since.filter(|_| whole.signed_by == Signer::Gateway);
+                return Ok((Posting { retries_since, ..self.posting(authentic, whole)? }, setting.parent));
             }
         };
         Err(CapsuleError::Malformed(flaw).into())
@@ -167,7 +183,7 @@ impl Desk {
             whole: (whole, text),
             carried: None,
             bound: settings.inbox,
-            is_new_if_settled_before: Timestamp::MIN,
+            retries_since: None,
             id,
             signed,
             delivery,

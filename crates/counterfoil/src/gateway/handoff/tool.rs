@@ -23,18 +23,17 @@ impl Access {
         }
         let reply = self.call(call).await;
         let result = reply.result();
-        let fault = match reply.standing {
-            Standing::Invalid => Fault::Invalid,
-            Standing::Refused => Fault::Refused,
-            Standing::Waiting => Fault::Waiting,
-            Standing::Sound if mcp::is_error(&result) => {
+        let answer = || Json::parse(result.list("content").last()?.get("text")?.decode::<String>()?).ok()?.as_object();
+        let fault = match (reply.standing, answer()) {
+            (Standing::Invalid, _) => Fault::Invalid,
+            (Standing::Refused, _) => Fault::Refused,
+            (Standing::Waiting, _) => Fault::Waiting,
+            (Standing::Sound, None) if mcp::is_error(&result) => {
                 result.object("_meta").get(meta::FAULT).and_then(Json::decode).unwrap_or(Fault::Unavailable)
             }
-            Standing::Sound => {
-                let answer =
-                    || Json::parse(result.list("content").last()?.get("text")?.decode::<String>()?).ok()?.as_object();
+            (Standing::Sound, answer) => {
                 // Under a token budget it may have been cut.
-                let answer = answer().unwrap_or_else(|| Object::default().with("text", reply.text().as_str()));
+                let answer = answer.unwrap_or_else(|| Object::default().with("text", reply.text().as_str()));
                 return Ok(answer.with("receipt", Json::of(&reply.receipt)));
             }
         };
@@ -55,7 +54,9 @@ impl Desk {
                 let words = if let Some(reply) = reply { self.words_of(reply).await } else { None };
                 let parts =
                     words.iter().map(|words| mcp::text_part(words)).chain([mcp::text_part(answer.to_json().text())]);
-                Object::default().with("content", Json::array(&Vec::from_iter(parts)))
+                // A wait that ends with no reply has failed, though its capsule was sent.
+                let failure = answer.get("reply").map(|_| Json::TRUE);
+                Object::default().with("content", Json::array(&Vec::from_iter(parts))).with_some("isError", failure)
             }
             Err(HandoffError { fault, message }) => {
                 mcp::error_result(&message).with("_meta", Object::default().with(meta::FAULT, Json::of(&fault)))

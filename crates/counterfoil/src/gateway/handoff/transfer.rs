@@ -69,10 +69,8 @@ impl Desk {
             _ if capsule.signed_by != signer => "its `signed_by` is not who signed it",
             _ if capsule.authority.is_some() => "its `authority` is good only on the gateway that lent it",
             _ if !whole.contents.parts().all(|part| brought.contains(part)) => "some of its content is not with it",
-            Some(copies)
-                if !copies.iter().any(|it| it.sender == to && [&sender, &capsule.from].contains(&&it.recipient)) =>
-            {
-                "it replies to nothing that its sender was sent"
+            Some(copies) if !copies.iter().any(|it| it.sender == to && it.recipient == sender) => {
+                "it replies to nothing that was sent to its sender, as NAME@GATEWAY"
             }
             _ => {
                 let authentic = Authentic { signed: parcel.capsule, capsule, to, blobs };
