@@ -257,3 +257,15 @@ def test_authority_is_named_lent_once_and_of_the_capsules_class(gateway, agents)
     assert gateway.records("run", "show", bob.take()["run"])[0]["class"] == "restricted"
     bob.fails(REFUSED, *onward, "--token", gateway.token("bob", ("--tools", "handoff__send")))
     bob.do(*onward)
+
+
+def test_lent_money_is_the_senders(gateway, agents):
+    gateway.add_scripted("one", prices={"echo": 40}, currency="USD")
+    alice = Agent(gateway, "alice", "--token", gateway.token("alice", ("--tools", "*", "--max-spend", "100USD")))
+    lend = ("--tools", "one__*", "--money")
+    assert "money" in alice.fails(REFUSED, "send", "--to", "bob", "--task", "x", *lend, "101USD")
+    for task, money in (("a", "50USD"), ("b", "90USD")):
+        alice.send("bob", task, *lend, money)
+    for token in (agents[1].take()["token"], agents[1].take()["token"]):
+        gateway.call("one__echo", {"text": "x"}, "--token", token)
+        gateway.call("one__echo", {"text": "x"}, "--token", token, status=REFUSED)
