@@ -238,8 +238,9 @@ impl Store {
         self.enact_with(&actor.does(action), |connection| runs::expose(connection, run.family, exposure))
     }
 
+    /// One that has been damaged is as good as missing.
     pub fn blob(&self, id: ContentId) -> Result<Option<Blob>> {
-        blobs::get(&self.reading.lock(), id)
+        Ok(blobs::get(&self.reading.lock(), id)?.filter(|blob| blob.id == id))
     }
 
     /// Who holds the originals whose digests begin so.

@@ -78,7 +78,7 @@ impl Live {
 
     /// What it was bound to.
     pub fn view(&self, store: &Store) -> Option<View> {
-        let part = |id| store.blob(id).ok().flatten().filter(|blob| blob.id == id).map(|blob| blob.bytes);
+        let part = |id| store.blob(id).ok().flatten().map(|blob| blob.bytes);
         Some(View {
             catalog: content::decode(&part(self.binding.catalog)?).ok()?,
             lock: content::decode(&part(self.binding.lock)?).ok()?,

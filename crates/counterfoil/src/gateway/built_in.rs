@@ -100,7 +100,7 @@ impl Access {
             let unknown =
                 "this run has no such handle; it may have expired or been erased, so make the first call again";
             let holding = holdings.into_iter().find(|it| gateway.inherits_from(&run, it.run)).ok_or(unknown)?;
-            let original = gateway.store.blob(holding.blob).map_err(unstored)?.filter(|blob| blob.id == holding.blob);
+            let original = gateway.store.blob(holding.blob).map_err(unstored)?;
             expansion.of(original.ok_or(unknown)?, budget.unwrap_or(holding.budget))
         })
         .await

@@ -208,6 +208,11 @@ impl Gateway {
         self.setup.read().clone()
     }
 
+    /// No call is open but the one that asks.
+    fn is_alone(&self) -> bool {
+        self.open_calls.load(Ordering::Relaxed) <= 1
+    }
+
     fn is_quiet(&self) -> bool {
         self.open_calls.load(Ordering::Relaxed) == 0
     }

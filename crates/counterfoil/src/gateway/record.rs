@@ -232,7 +232,7 @@ impl<'a> Record<'a> {
                 self.started.elapsed() < self.gateway.limits().call_timeout
                     && judged.run.run.expires.is_none_or(|at| Timestamp::now() < at)
             };
-            match stored.wait(self.is_alone()).await {
+            match stored.wait(self.gateway.is_alone()).await {
                 Ok(()) => break,
                 // The place that frees may be another process's, so there is nothing to be woken by.
                 Err(Error::Unmet(Unmet::Crowded)) if may_wait() => {
@@ -265,7 +265,7 @@ impl<'a> Record<'a> {
             Belongings::default(),
             durability,
         );
-        Ok(stored.wait(self.is_alone()).await?)
+        Ok(stored.wait(self.gateway.is_alone()).await?)
     }
 
     fn aim_at(&mut self, judged: &Judged, leg: &Leg) {
@@ -314,7 +314,7 @@ impl<'a> Record<'a> {
             Some(delivered.clone()).filter(|answer| has_claim && self.gateway.answers.take(answer.text().len()));
         self.settle_claim(answer.map(if reply.answer.is_ok() { Ok } else { Err }));
         let id = self.final_id();
-        match self.queue().wait(self.is_alone()).await {
+        match self.queue().wait(self.gateway.is_alone()).await {
             Ok(()) => Reply { receipt: reply.receipt.or(Some(id)), ..reply },
             Err(error) => {
                 tracing::error!("a receipt could not be stored: {error}");
@@ -347,10 +347,6 @@ impl<'a> Record<'a> {
         }
         let with = Belongings { terms: self.given_back(), ..self.with.clone() };
         self.gateway.store.finish_call(&self.receipt, self.payload.clone(), with)
-    }
-
-    fn is_alone(&self) -> bool {
-        self.gateway.open_calls.load(Ordering::Relaxed) == 1
     }
 }
 

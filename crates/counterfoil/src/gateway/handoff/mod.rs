@@ -9,7 +9,6 @@ mod transfer;
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use counterfoil_core::capsule::{self, Capsule};
 use counterfoil_core::content::{self, ContentId};
@@ -114,7 +113,7 @@ impl Desk {
     async fn order(&self, order: Order) -> Result<Done> {
         // Nothing else in such a call waits, so without this each would seem alone, and pay for a flush of its own.
         tokio::task::yield_now().await;
-        let (store, is_alone) = (&self.gateway.store, self.gateway.open_calls.load(Ordering::Relaxed) <= 1);
+        let (store, is_alone) = (&self.gateway.store, self.gateway.is_alone());
         match store.order(&self.address, order, Timestamp::now(), self.durability, is_alone).await? {
             Done::Refused(refusal) => Err(refusal.into()),
             done => Ok(done),

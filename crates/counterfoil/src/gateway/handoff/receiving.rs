@@ -130,7 +130,7 @@ impl Desk {
             return Ok(None);
         };
         self.expose(class, "a capsule").await?;
-        self.aside(move |desk| Ok(desk.gateway.store.blob(id)?.filter(|blob| blob.id == id))).await
+        self.aside(move |desk| Ok(desk.gateway.store.blob(id)?)).await
     }
 }
 

@@ -18,7 +18,7 @@ const MAX_SHOWN_RESULT: u64 = 64 << 10;
 impl Access {
     /// Makes a call of a `handoff__` tool, for a program.
     pub async fn handoff(&self, call: Call) -> Result<Object> {
-        if !self.gateway.setup().has_handoff_tools() {
+        if !self.gateway.has_inboxes() {
             return Err(Fault::Unknown.because("handoffs are off for agents; add [handoff] to the config"));
         }
         let reply = self.call(call).await;

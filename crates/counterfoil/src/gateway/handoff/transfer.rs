@@ -20,7 +20,7 @@ impl Desk {
     pub fn export(&self, id: ContentId) -> Result<String> {
         let (store, Familiar { filed, whole }) = (&self.gateway.store, self.familiar(id)?);
         let (key, missing) =
-            (&store.standing()?.key, |id| Fault::Unknown.because(format_args!("{id} has been erased")));
+            (&store.standing()?.key, |id| Fault::Unknown.because(format_args!("{id} has been erased or damaged")));
         let capsule = Capsule::read_unverified(&filed.signed)?;
         if capsule.from != filed.sender {
             return Err(Fault::Refused.because("a capsule can be exported only by the gateway that it was sent on"));
